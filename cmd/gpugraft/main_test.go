@@ -1,12 +1,14 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -56,13 +58,16 @@ func TestVariablesFillInForFlags(t *testing.T) {
 }
 
 func TestEveryFlagIsInTheManual(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/configuration.md")
-	require.NoError(t, err)
-	tools, err := os.ReadFile("../../docs/checking.md")
-	require.NoError(t, err)
+	var manual []byte
+	pages, _ := filepath.Glob("../../docs/*.md")
+	for _, page := range pages {
+		text, err := os.ReadFile(page)
+		require.NoError(t, err)
+		manual = append(manual, text...)
+	}
 	for _, command := range newRootCommand().Commands() {
 		command.Flags().VisitAll(func(flag *pflag.Flag) {
-			assert.Contains(t, string(manual)+string(tools), "`--"+flag.Name+"`")
+			assert.True(t, bytes.Contains(manual, []byte("`--"+flag.Name+"`")), "no page has --%s of %s", flag.Name, command.Name())
 		})
 	}
 }

@@ -57,6 +57,11 @@ type Assignment struct {
 	// UUID is empty until the claim has been prepared.
 	UUID        string `json:"uuid,omitempty"`
 	AdminAccess bool   `json:"adminAccess"`
+	// ParentUUID and Profile are set for a MIG partition, once it has been prepared.
+	ParentUUID string `json:"parentUUID,omitempty"`
+	Profile    string `json:"profile,omitempty"`
+	// ShareID is set where other claims may have shares of the same device.
+	ShareID string `json:"shareID,omitempty"`
 }
 
 // Entitlement is what a container's claims and requests give it. With no
