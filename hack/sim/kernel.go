@@ -16,18 +16,14 @@ import (
 )
 
 const (
+	// RootMount is where a container has Kernel.Root, since the library writes to its proc too.
+	RootMount = "/dev/.simulated-nvidia"
 	// StateMount is where the library looks for its state in a container.
-	StateMount = "/dev/.simulated-nvidia"
+	StateMount = RootMount + "/state"
 	// StateVariable names another place.
 	StateVariable = "NVIDIA_SIM_STATE"
 	// DefaultVersion is the driver version that a new Kernel has loaded.
 	DefaultVersion = "550.163.01"
-)
-
-// Some of NVML's return codes, for faults.
-const (
-	NotSupported = 3
-	GPULost      = 15
 )
 
 // Kernel is the simulated kernel module. Change its fields, then call Load.
@@ -38,8 +34,14 @@ type Kernel struct {
 	Major, UVMMajor int
 	// ExtraMajor serves DRM and GDRCopy, which the simulation keeps apart by their minors.
 	ExtraMajor int
-	BootID     string
-	GPUs       []GPU
+	// CapsMajor serves MIG's capability nodes.
+	CapsMajor int
+	// SwitchMovesMinor gives a card another minor whenever its MIG mode is switched.
+	SwitchMovesMinor bool
+	// DestroyDelay is how long destroying a GPU instance takes. Creating one takes a quarter of it.
+	DestroyDelay time.Duration
+	BootID       string
+	GPUs         []GPU
 }
 
 // NewKernel returns a module with the cards of a spec such as "H100:8". Its
@@ -53,7 +55,7 @@ func NewKernel(root, spec string) (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Kernel{Root: root, Version: DefaultVersion, Major: majors[0], UVMMajor: majors[1], ExtraMajor: majors[3], BootID: newBootID(), GPUs: gpus}, nil
+	return &Kernel{Root: root, Version: DefaultVersion, Major: majors[0], UVMMajor: majors[1], ExtraMajor: majors[3], CapsMajor: majors[4], BootID: newBootID(), GPUs: gpus}, nil
 }
 
 // OpenKernel returns the module that was last loaded under root.
@@ -86,7 +88,7 @@ func freeMajors() ([]int, error) {
 			free = append(free, major)
 		}
 	}
-	if len(free) < 4 {
+	if len(free) < 5 {
 		return nil, errors.New("this machine has too few free device numbers for the simulated driver")
 	}
 	return free, nil
@@ -120,7 +122,8 @@ func (k *Kernel) Renumber() error {
 // StateDir holds the files that the library reads.
 func (k *Kernel) StateDir() string { return filepath.Join(k.Root, "state") }
 
-// Load writes the module's files. A UVMMajor of 0 leaves nvidia_uvm out.
+// Load writes the module's files, and forgets all that happened to the cards
+// since the last time. Faults stay. A UVMMajor of 0 leaves nvidia_uvm out.
 func (k *Kernel) Load() error {
 	if err := k.remove(); err != nil {
 		return err
@@ -134,7 +137,11 @@ func (k *Kernel) Update() error {
 	if err != nil {
 		return err
 	}
-	modules := fmt.Sprintf("%[1]d nvidia\n%[1]d nvidia-modeset\n%[1]d nvidiactl\n%d gdrdrv\n", k.Major, k.ExtraMajor)
+	gpus, err := k.presentGPUs()
+	if err != nil {
+		return err
+	}
+	modules := fmt.Sprintf("%[1]d nvidia\n%[1]d nvidia-modeset\n%[1]d nvidiactl\n%d gdrdrv\n%d nvidia-caps\n", k.Major, k.ExtraMajor, k.CapsMajor)
 	if k.UVMMajor != 0 {
 		modules += fmt.Sprintf("%d nvidia-uvm\n", k.UVMMajor)
 	}
@@ -143,15 +150,16 @@ func (k *Kernel) Update() error {
 		"proc/devices":                   procDevices(modules),
 		"proc/sys/kernel/random/boot_id": k.BootID + "\n",
 		"sys/module/nvidia/version":      k.Version + "\n",
-		"state/driver":                   fmt.Sprintf("version=%s\ncuda=12040\nmajor=%d\ngpus=%d\n", k.Version, k.Major, len(k.GPUs)),
 		"state/handles":                  "",
+		"state/daemons/":                 "",
 		"state/faults/":                  "",
 		"sys/bus/pci/devices/":           "",
 	}
-	for i, gpu := range k.GPUs {
+	addCapabilities(files, gpus)
+	for i, gpu := range gpus {
 		gpu.addFiles(files, i, k.ExtraMajor)
 	}
-	if err := checkout.WriteFiles(k.Root, files); err != nil {
+	if err := errors.Join(checkout.WriteFiles(k.Root, files), k.writeState()); err != nil {
 		return err
 	}
 	for _, gpu := range k.GPUs {
@@ -163,6 +171,20 @@ func (k *Kernel) Update() error {
 	// Last, since this file is what says that the module is there.
 	return checkout.WriteFiles(k.Root, map[string]string{"proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  " +
 		k.Version + "  Release Build  (simulated)\nGCC version:  gcc version 12.2.0\n"})
+}
+
+// writeState writes the descriptions that the library reads, the driver's last as it counts the rest.
+func (k *Kernel) writeState() error {
+	// Containers of any user count faults down and run MPS daemons.
+	err := errors.Join(os.Chmod(filepath.Join(k.StateDir(), "faults"), 0o777), os.Chmod(filepath.Join(k.StateDir(), "daemons"), 0o777))
+	for i, gpu := range k.GPUs {
+		err = errors.Join(err, k.replace(fmt.Sprint("gpu", i), gpu.describe()))
+	}
+	driver := fmt.Sprintf("version=%s\ncuda=12040\nmajor=%d\ncaps_major=%d\ngpus=%d\ndestroy_ms=%d\n", k.Version, k.Major, k.CapsMajor, len(k.GPUs), k.DestroyDelay.Milliseconds())
+	if k.SwitchMovesMinor {
+		driver += "switch_moves_minor=1\n"
+	}
+	return errors.Join(err, k.replace("driver", driver))
 }
 
 // ErrInUse is Unload's answer while a process has the driver open.
@@ -182,7 +204,7 @@ func (k *Kernel) Unload() error {
 }
 
 func (k *Kernel) remove() error {
-	for _, name := range []string{"proc/driver/nvidia/version", "proc/driver/nvidia", "sys/module/nvidia", "state/driver"} {
+	for _, name := range []string{"proc/driver/nvidia/version", "proc/driver/nvidia", "proc/driver/nvidia-caps", "sys/module/nvidia", "state/driver", "state/cards"} {
 		if err := os.RemoveAll(filepath.Join(k.Root, name)); err != nil {
 			return err
 		}
@@ -194,7 +216,7 @@ func procDevices(modules string) string {
 	return "Character devices:\n  1 mem\n  5 /dev/tty\n 10 misc\n136 pts\n" + modules + "\nBlock devices:\n  7 loop\n259 blkext\n"
 }
 
-func (g GPU) addFiles(files map[string]string, index, drmMajor int) {
+func (g GPU) describe() string {
 	const brandNVIDIA, addressingHMM = 14, 1
 	state := fmt.Sprintf("uuid=%s\npci=%s\nminor=%d\nname=%s\npci_device=%d\nmemory=%d\nbrand=%d\narchitecture=%d\ncompute_major=%d\ncompute_minor=%d\naddressing=%d\n",
 		g.UUID, g.PCIAddress, g.Minor, g.Name, g.PCIDevice, g.MemoryMiB<<20, brandNVIDIA, g.Architecture, g.ComputeMajor, g.ComputeMinor, addressingHMM)
@@ -203,7 +225,10 @@ func (g GPU) addFiles(files map[string]string, index, drmMajor int) {
 	} else if g.MIGCapable {
 		state += "mig=0\n"
 	}
-	files[fmt.Sprint("state/gpu", index)] = state
+	return state + g.describeMIG() + g.describeLinks()
+}
+
+func (g GPU) addFiles(files map[string]string, index, drmMajor int) {
 	files["proc/driver/nvidia/gpus/"+g.PCIAddress+"/information"] = fmt.Sprintf(
 		"Model: \t\t %s\nGPU UUID: \t %s\nBus Type: \t PCIe\nBus Location: \t %s\nDevice Minor: \t %d\n", g.Name, g.UUID, g.PCIAddress, g.Minor)
 	function := "sys/devices/" + g.PCIeRoot + "/" + g.PCIAddress
@@ -214,26 +239,4 @@ func (g GPU) addFiles(files map[string]string, index, drmMajor int) {
 	files[function+"/device"] = fmt.Sprintf("%#04x\n", g.PCIDevice)
 	files[function+"/class"] = "0x030200\n"
 	files[function+"/numa_node"] = fmt.Sprintln(g.NUMANode)
-}
-
-// Fault is what an NVML function does in place of its work, in this order.
-type Fault struct {
-	Delay time.Duration
-	Crash bool
-	Error int
-	// Corrupt is for cuLaunchKernel, which then succeeds and computes nothing.
-	Corrupt bool
-}
-
-// Inject sets a fault for a function, such as "nvmlInit_v2", or for its calls
-// on one card, such as "nvmlDeviceGetUUID.gpu2". The zero Fault clears it.
-func (k *Kernel) Inject(target string, fault Fault) error {
-	text := fmt.Sprintf("delay_ms=%d\nerror=%d\n", fault.Delay.Milliseconds(), fault.Error)
-	if fault.Corrupt {
-		text += "corrupt=1\n"
-	}
-	if fault.Crash {
-		text += "crash=1\n"
-	}
-	return checkout.WriteFiles(k.StateDir(), map[string]string{"faults/" + target: text})
 }

@@ -23,9 +23,10 @@ type Model struct {
 }
 
 var models = map[string]Model{
-	"A100": {Name: "NVIDIA A100-SXM4-40GB", PCIDevice: 0x20b0, MemoryMiB: 40960, Architecture: 7, ComputeMajor: 8, MIGCapable: true},
-	"H100": {Name: "NVIDIA H100 80GB HBM3", PCIDevice: 0x2330, MemoryMiB: 81559, Architecture: 9, ComputeMajor: 9, MIGCapable: true},
-	"L4":   {Name: "NVIDIA L4", PCIDevice: 0x27b8, MemoryMiB: 23034, Architecture: 8, ComputeMajor: 8, ComputeMinor: 9},
+	"A100":      {Name: "NVIDIA A100-SXM4-40GB", PCIDevice: 0x20b0, MemoryMiB: 40960, Architecture: 7, ComputeMajor: 8, MIGCapable: true},
+	"A100-80GB": {Name: "NVIDIA A100-SXM4-80GB", PCIDevice: 0x20b2, MemoryMiB: 81920, Architecture: 7, ComputeMajor: 8, MIGCapable: true},
+	"H100":      {Name: "NVIDIA H100 80GB HBM3", PCIDevice: 0x2330, MemoryMiB: 81559, Architecture: 9, ComputeMajor: 9, MIGCapable: true},
+	"L4":        {Name: "NVIDIA L4", PCIDevice: 0x27b8, MemoryMiB: 23034, Architecture: 8, ComputeMajor: 8, ComputeMinor: 9},
 }
 
 // GPU is one card.
@@ -33,37 +34,88 @@ type GPU struct {
 	Model
 	UUID, PCIAddress, PCIeRoot string
 	Minor, NUMANode            int
-	MIGEnabled                 bool
+	// MIGEnabled and Minor are as the module finds them. Kernel.State has the present ones.
+	MIGEnabled bool
+	// NVLinkPeers are the PCI addresses of the cards at the other end of a bridge.
+	NVLinkPeers []string
+	NVSwitch    bool
 }
 
-// ParseGPUs turns "H100:8" or "A100:2,L4:1" into cards. Two share each PCIe
+// ParseGPUs turns "H100:8" or "A100+MIG+BRIDGE:2,L4:1" into cards. Two share each PCIe
 // root, and minors run against the indexes, so that code which confuses the two fails.
 func ParseGPUs(spec string) ([]GPU, error) {
-	var cards []Model
+	var gpus []GPU
+	var bridges []int
 	for part := range strings.SplitSeq(spec, ",") {
 		name, number, _ := strings.Cut(part, ":")
-		model, ok := models[strings.ToUpper(strings.TrimSpace(name))]
-		if !ok {
-			return nil, fmt.Errorf("unknown GPU model %q: choose from %s", name, strings.Join(slices.Sorted(maps.Keys(models)), ", "))
+		card, bridged, err := parseCard(strings.ToUpper(strings.TrimSpace(name)))
+		if err != nil {
+			return nil, err
 		}
 		count, err := strconv.Atoi(strings.TrimSpace(number))
-		if err != nil || count < 1 || count > MaxGPUs-len(cards) {
+		if err != nil || count < 1 || count > MaxGPUs-len(gpus) {
 			return nil, fmt.Errorf("%q must be MODEL:COUNT, with from 1 to %d GPUs in all", part, MaxGPUs)
 		}
-		cards = append(cards, slices.Repeat([]Model{model}, count)...)
-	}
-	gpus := make([]GPU, len(cards))
-	for i, model := range cards {
-		root := 0x18 + i/2*4
-		id := sha256.Sum256(fmt.Append(nil, model.Name, i))
-		gpus[i] = GPU{
-			Model:      model,
-			UUID:       fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:16]),
-			PCIAddress: fmt.Sprintf("0000:%02x:00.0", root+1+i%2),
-			PCIeRoot:   fmt.Sprintf("pci0000:%02x", root),
-			Minor:      len(cards) - 1 - i,
-			NUMANode:   2 * i / len(cards),
+		for i := 0; bridged && i+1 < count; i += 2 {
+			bridges = append(bridges, len(gpus)+i)
 		}
+		gpus = append(gpus, slices.Repeat([]GPU{card}, count)...)
+	}
+	for i := range gpus {
+		gpu, root := &gpus[i], 0x18+i/2*4
+		id := sha256.Sum256(fmt.Append(nil, gpu.Name, i))
+		gpu.UUID = formatUUID("GPU", id[:])
+		gpu.PCIAddress = fmt.Sprintf("0000:%02x:00.0", root+1+i%2)
+		gpu.PCIeRoot = fmt.Sprintf("pci0000:%02x", root)
+		gpu.Minor = len(gpus) - 1 - i
+		gpu.NUMANode = 2 * i / len(gpus)
+	}
+	for _, i := range bridges {
+		gpus[i].NVLinkPeers, gpus[i+1].NVLinkPeers = []string{gpus[i+1].PCIAddress}, []string{gpus[i].PCIAddress}
 	}
 	return gpus, nil
+}
+
+func parseCard(text string) (card GPU, bridged bool, err error) {
+	words := strings.Split(text, "+")
+	model, ok := models[words[0]]
+	if !ok {
+		return GPU{}, false, fmt.Errorf("unknown GPU model %q: choose from %s", words[0], strings.Join(slices.Sorted(maps.Keys(models)), ", "))
+	}
+	card.Model = model
+	for _, option := range words[1:] {
+		switch {
+		case option == "MIG" && model.MIGCapable:
+			card.MIGEnabled = true
+		case option == "BRIDGE":
+			bridged = true
+		case option == "NVSWITCH":
+			card.NVSwitch = true
+		default:
+			return GPU{}, false, fmt.Errorf("%s cannot have +%s: the options are +BRIDGE, +NVSWITCH and, on a model that has it, +MIG", words[0], option)
+		}
+	}
+	return card, bridged, nil
+}
+
+func formatUUID(kind string, id []byte) string {
+	return fmt.Sprintf("%s-%x-%x-%x-%x-%x", kind, id[:4], id[4:6], id[6:8], id[8:10], id[10:16])
+}
+
+// describeLinks gives each NVLink's far end: its address, NVML's device type and its PCI device.
+func (g GPU) describeLinks() string {
+	const typeGPU, typeSwitch, switchDevice, switchLinks, switches, bridgeLinks = 0, 2, 0x22a3, 12, 4, 4
+	var lines []string
+	add := func(address string, kind, device int) {
+		lines = append(lines, fmt.Sprintf("nvlink%d=%s %d %d\n", len(lines), address, kind, device))
+	}
+	for _, peer := range g.NVLinkPeers {
+		for range bridgeLinks {
+			add(peer, typeGPU, g.PCIDevice)
+		}
+	}
+	for i := 0; g.NVSwitch && i < switchLinks; i++ {
+		add(fmt.Sprintf("0000:%02x:00.0", 5+i%switches), typeSwitch, switchDevice)
+	}
+	return strings.Join(lines, "")
 }

@@ -2,35 +2,55 @@
  * A simulated libcuda.so.1. It has the calls of the self-test, and sees the GPUs
  * that NVML would. It compiles nothing: every kernel is taken for the self-test's.
  */
-#include "nvml.c"
+#include "mps.h"
 
 #include <dlfcn.h>
+#include <poll.h>
+#include <pthread.h>
 
 enum {
 	CUDA_ERROR_INVALID_VALUE = 1,
 	CUDA_ERROR_NOT_INITIALIZED = 3,
+	CUDA_ERROR_DEVICE_UNAVAILABLE = 46,
 	CUDA_ERROR_NO_DEVICE = 100,
+	CUDA_ERROR_INVALID_DEVICE = 101,
 	CUDA_ERROR_INVALID_CONTEXT = 201,
 	CUDA_ERROR_JIT_COMPILER_NOT_FOUND = 221,
 	CUDA_ERROR_NOT_FOUND = 500,
 	CUDA_ERROR_SYSTEM_DRIVER_MISMATCH = 803,
+	CUDA_ERROR_UNKNOWN = 999,
 };
 
-static __thread nvmlDevice_t current;
+struct device {
+	int gpu;
+	char uuid[UUID_SIZE];
+};
 
-#define CUDA_ENTER(gpu)                                                         \
-	do {                                                                    \
-		int status = users ? fault(__func__, gpu) : CUDA_ERROR_NOT_INITIALIZED; \
-		if (status)                                                     \
-			return status;                                          \
-	} while (0)
+static struct device devices[MAX_GPUS];
+static _Atomic unsigned device_count;
+static int mps_connection = -1;
+static __thread struct device *current;
 
-#define IN_CONTEXT()                                                            \
-	do {                                                                    \
-		if (!current)                                                   \
-			return CUDA_ERROR_INVALID_CONTEXT;                      \
-		CUDA_ENTER(current);                                            \
-	} while (0)
+static int enter(const char *function, const struct device *device)
+{
+	struct pollfd hangup = {.fd = mps_connection, .events = POLLIN};
+	struct card card;
+
+	if (!device_count)
+		return CUDA_ERROR_NOT_INITIALIZED;
+	TRY(fault(function, device ? device->gpu : -1, NULL));
+	/* The daemon sends nothing unasked, so this means that it has gone, whatever has taken its place. */
+	if (poll(&hangup, 1, 0) > 0)
+		return CUDA_ERROR_MPS_RPC_FAILURE;
+	if (!device)
+		return 0;
+	read_card(device->gpu, &card);
+	return card.lost ? CUDA_ERROR_UNKNOWN : 0;
+}
+
+#define CUDA_ENTER() TRY(enter(__func__, NULL))
+#define ON_DEVICE(n) TRY(device_count && (unsigned)(n) >= device_count ? CUDA_ERROR_INVALID_DEVICE : enter(__func__, &devices[n]))
+#define IN_CONTEXT() TRY(current ? enter(__func__, current) : CUDA_ERROR_INVALID_CONTEXT)
 
 int cuGetErrorName(int status, const char **name)
 {
@@ -38,22 +58,64 @@ int cuGetErrorName(int status, const char **name)
 	case CUDA_ERROR_NO_DEVICE: *name = "CUDA_ERROR_NO_DEVICE"; return 0;
 	case CUDA_ERROR_JIT_COMPILER_NOT_FOUND: *name = "CUDA_ERROR_JIT_COMPILER_NOT_FOUND"; return 0;
 	case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: *name = "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"; return 0;
+	case CUDA_ERROR_DEVICE_UNAVAILABLE: *name = "CUDA_ERROR_DEVICE_UNAVAILABLE"; return 0;
+	case CUDA_ERROR_MPS_CONNECTION_FAILED: *name = "CUDA_ERROR_MPS_CONNECTION_FAILED"; return 0;
+	case CUDA_ERROR_MPS_RPC_FAILURE: *name = "CUDA_ERROR_MPS_RPC_FAILURE"; return 0;
+	case CUDA_ERROR_MPS_SERVER_NOT_READY: *name = "CUDA_ERROR_MPS_SERVER_NOT_READY"; return 0;
 	default: *name = NULL; return CUDA_ERROR_INVALID_VALUE;
 	}
+}
+
+/* join_mps gives the list of the daemon's devices. Its token shows that the two share /dev/shm. */
+static int join_mps(char served[PACKET_SIZE])
+{
+	char reply[PACKET_SIZE], token[TOKEN_SIZE], path[PATH_MAX];
+
+	if ((mps_connection = dial_daemon()) < 0 || !ask_daemon(mps_connection, HELLO, reply) ||
+	    !value_in(reply, "token", token, sizeof token) || !value_in(reply, "devices", served, PACKET_SIZE))
+		return CUDA_ERROR_MPS_CONNECTION_FAILED;
+	snprintf(path, sizeof path, TOKEN_FILE, token);
+	return access(path, F_OK) ? CUDA_ERROR_MPS_CONNECTION_FAILED : number_in(reply, "status", 0);
+}
+
+static int open_devices(void)
+{
+	char served[PACKET_SIZE];
+	int uses_mps = getenv(PIPE_VARIABLE) != NULL, cards = number("driver", "gpus", 0);
+	unsigned count = 0;
+
+	if (uses_mps)
+		TRY(join_mps(served));
+	for (int gpu = 0; gpu < cards && gpu < MAX_GPUS; gpu++)
+		if (cuda_uuid(gpu, uses_mps ? served : NULL, devices[count].uuid))
+			devices[count++].gpu = gpu;
+	if (!count)
+		return CUDA_ERROR_NO_DEVICE;
+	hold_module();
+	device_count = count;
+	return 0;
 }
 
 /* A library that is newer than the module works: that is forward compatibility. */
 int cuInit(unsigned flags)
 {
+	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 	char loaded[32];
 
 	if (flags)
 		return CUDA_ERROR_INVALID_VALUE;
-	if (!text("driver", "version", loaded, sizeof loaded) || access("/dev/nvidia-uvm", F_OK))
+	if (!text("driver", "version", loaded, sizeof loaded) || (!getenv(STATE_VARIABLE) && access("/dev/nvidia-uvm", F_OK)) || !may_open_control())
 		return CUDA_ERROR_NO_DEVICE;
 	if (strverscmp(SIM_VERSION, loaded) < 0)
 		return CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
-	return open_gpus() || !gpu_count ? CUDA_ERROR_NO_DEVICE : fault(__func__, NULL);
+	pthread_mutex_lock(&mutex);
+	int status = device_count ? 0 : open_devices();
+	if (status && mps_connection >= 0) {
+		close(mps_connection);
+		mps_connection = -1;
+	}
+	pthread_mutex_unlock(&mutex);
+	return status ? status : fault(__func__, -1, NULL);
 }
 
 /* The library's own CUDA version, whatever module is loaded. */
@@ -65,24 +127,22 @@ int cuDriverGetVersion(int *version)
 
 int cuDeviceGetCount(int *count)
 {
-	CUDA_ENTER(NULL);
-	*count = gpu_count;
+	CUDA_ENTER();
+	*count = device_count;
 	return 0;
 }
 
 int cuDeviceGet(int *device, int ordinal)
 {
-	CUDA_ENTER(NULL);
+	CUDA_ENTER();
 	*device = ordinal;
-	return (unsigned)ordinal < gpu_count ? 0 : CUDA_ERROR_INVALID_VALUE;
+	return (unsigned)ordinal < device_count ? 0 : CUDA_ERROR_INVALID_VALUE;
 }
 
 int cuDeviceGetUuid_v2(unsigned char uuid[16], int device)
 {
-	char name[96] = "GPU", *next = name + strlen(name);
-
-	CUDA_ENTER(&gpus[device]);
-	text(gpus[device].file, "uuid", name, sizeof name);
+	ON_DEVICE(device);
+	const char *next = devices[device].uuid + strlen("GPU");
 	for (int i = 0; i < 16; i++, next += 2) {
 		next += *next == '-';
 		sscanf(next, "%2hhx", &uuid[i]);
@@ -92,20 +152,26 @@ int cuDeviceGetUuid_v2(unsigned char uuid[16], int device)
 
 int cuDevicePrimaryCtxRetain(void **context, int device)
 {
-	CUDA_ENTER(&gpus[device]);
-	*context = &gpus[device];
+	struct card card;
+
+	ON_DEVICE(device);
+	read_card(devices[device].gpu, &card);
+	if (card.compute_mode == COMPUTE_PROHIBITED ||
+	    (card.compute_mode == COMPUTE_EXCLUSIVE_PROCESS && mps_connection < 0 && daemon_serves(devices[device].uuid)))
+		return CUDA_ERROR_DEVICE_UNAVAILABLE;
+	*context = &devices[device];
 	return 0;
 }
 
 int cuDevicePrimaryCtxRelease_v2(int device)
 {
-	CUDA_ENTER(&gpus[device]);
+	ON_DEVICE(device);
 	return 0;
 }
 
 int cuCtxSetCurrent(void *context)
 {
-	CUDA_ENTER(NULL);
+	CUDA_ENTER();
 	current = context;
 	return 0;
 }

@@ -1,12 +1,18 @@
-/* A simulated nvidia-smi. It lists the GPUs whose nodes the caller may open. */
-#include <stdio.h>
-#include <string.h>
-#include <unistd.h>
+/* A simulated nvidia-smi. It lists the devices whose nodes the caller may open, and has the time slice. */
+#include "handle.h"
 
-#include "sim.h"
+#include <getopt.h>
 
 /* The real program's exit statuses. */
-enum { BAD_ARGUMENT = 2, NO_DEVICES = 6, NO_DRIVER = 9, OTHER_ERROR = 255 };
+enum { BAD_ARGUMENT = 2, NO_PERMISSION = 4, NO_DEVICES = 6, NO_DRIVER = 9, OTHER_ERROR = 255 };
+
+static const char *const time_slices[] = {"Default", "Short", "Medium", "Long"};
+
+struct request {
+	enum { TABLE, LIST, LIST_POLICIES, SET_TIME_SLICE } action;
+	const char *ids;
+	unsigned time_slice;
+};
 
 static void print_header(void)
 {
@@ -19,22 +25,39 @@ static void print_header(void)
 	printf("%-4s %-22s %-17s %9s  %s\n", "GPU", "Name", "Bus-Id", "Memory", "UUID");
 }
 
+static int open_gpu(unsigned index, nvmlDevice_t *gpu)
+{
+	int status = nvmlDeviceGetHandleByIndex_v2(index, gpu);
+
+	if (status)
+		printf("Unable to determine the device handle for GPU%u: %s\n", index, nvmlErrorString(status));
+	return status ? OTHER_ERROR : 0;
+}
+
+static void print_partitions(nvmlDevice_t gpu)
+{
+	char name[160], uuid[UUID_SIZE];
+	nvmlDevice_t partition;
+
+	for (unsigned i = 0, shown = 0; i < MAX_INSTANCES; i++)
+		if (!nvmlDeviceGetMigDeviceHandleByIndex(gpu, i, &partition) && !nvmlDeviceGetName(partition, name, sizeof name) &&
+		    !nvmlDeviceGetUUID(partition, uuid, sizeof uuid))
+			printf("  %-15s Device %2u: (UUID: %s)\n", strstr(name, "MIG "), shown++, uuid);
+}
+
 static int print_gpu(unsigned index, int list)
 {
 	char name[96] = "", uuid[96] = "";
 	nvmlDevice_t gpu;
 	nvmlPciInfo_t pci = {0};
 	nvmlMemory_t memory = {0};
-	int status = nvmlDeviceGetHandleByIndex_v2(index, &gpu);
 
-	if (status) {
-		printf("Unable to determine the device handle for GPU%u: %s\n", index, nvmlErrorString(status));
-		return OTHER_ERROR;
-	}
+	TRY(open_gpu(index, &gpu));
 	nvmlDeviceGetName(gpu, name, sizeof name);
 	nvmlDeviceGetUUID(gpu, uuid, sizeof uuid);
 	if (list) {
 		printf("GPU %u: %s (UUID: %s)\n", index, name, uuid);
+		print_partitions(gpu);
 		return 0;
 	}
 	nvmlDeviceGetPciInfo_v3(gpu, &pci);
@@ -43,16 +66,109 @@ static int print_gpu(unsigned index, int list)
 	return 0;
 }
 
+static int set_time_slice(int gpu, unsigned time_slice)
+{
+	char address[16] = "";
+	struct card card;
+	struct fault later = {0};
+	int status = is_confined() ? NVML_ERROR_NO_PERMISSION : fault("set-timeslice", gpu, &later);
+
+	if (!status) {
+		int lock = edit_card(gpu, &card);
+		card.time_slice = time_slice;
+		status = suffer(&later, finish_edit(lock, &card, NVML_SUCCESS));
+	}
+	if (status) {
+		printf("Failed to set timeslice policy with value %s: %s\n", time_slices[time_slice], nvmlErrorString(status));
+		return status == NVML_ERROR_NO_PERMISSION ? NO_PERMISSION : OTHER_ERROR;
+	}
+	text(card.file, "pci", address, sizeof address);
+	printf("Set timeslice policy to %s for GPU 0000%s\n", time_slices[time_slice], address);
+	return 0;
+}
+
+/* find_gpu takes an index or a UUID, and returns the index, or count if there is no such GPU. */
+static unsigned find_gpu(const char *id, unsigned count)
+{
+	char uuid[UUID_SIZE], digits[16];
+	nvmlDevice_t gpu;
+
+	for (unsigned i = 0; i < count; i++) {
+		snprintf(digits, sizeof digits, "%u", i);
+		if (!strcmp(id, digits) || (!nvmlDeviceGetHandleByIndex_v2(i, &gpu) && !nvmlDeviceGetUUID(gpu, uuid, sizeof uuid) && !strcmp(id, uuid)))
+			return i;
+	}
+	return count;
+}
+
+static int compute_policy(const struct request *request, unsigned count)
+{
+	const char *rule = "+-------------------------------------+";
+	char chosen[MAX_GPUS], *ids = strdupa(request->ids ? request->ids : "");
+	struct card card;
+	nvmlDevice_t gpu;
+
+	memset(chosen, !request->ids, sizeof chosen);
+	for (char *id = strtok(ids, ","); id; id = strtok(NULL, ",")) {
+		unsigned index = find_gpu(id, count);
+		if (index == count) {
+			puts("No devices were found");
+			return NO_DEVICES;
+		}
+		chosen[index] = 1;
+	}
+	if (request->action == LIST_POLICIES)
+		printf("%s\n| GPU compute policies:               |\n| GPU     Name           Value        |\n|=====================================|\n", rule);
+	for (unsigned i = 0; i < count; i++) {
+		if (!chosen[i])
+			continue;
+		TRY(open_gpu(i, &gpu));
+		if (request->action == SET_TIME_SLICE) {
+			TRY(set_time_slice(gpu->gpu, request->time_slice));
+			continue;
+		}
+		read_card(gpu->gpu, &card);
+		printf("| %3u   Timeslice       %-13s |\n%s\n", i, time_slices[card.time_slice], rule);
+	}
+	return 0;
+}
+
+/* parse returns 0 for arguments that the simulation does not have. */
+static int parse(int argc, char **argv, struct request *request)
+{
+	static const struct option options[] = {{"id", required_argument, NULL, 'i'}, {"list", no_argument, NULL, 'l'}, {"set-timeslice", required_argument, NULL, 's'}, {0}};
+
+	if (argc == 1)
+		return 1;
+	if (strcmp(argv[1], "compute-policy")) {
+		request->action = LIST;
+		return argc == 2 && (!strcmp(argv[1], "-L") || !strcmp(argv[1], "--list-gpus"));
+	}
+	for (int option; (option = getopt_long(argc - 1, argv + 1, "i:l", options, NULL)) != -1;) {
+		if (option == 'i')
+			request->ids = optarg;
+		else if (option == 'l')
+			request->action = LIST_POLICIES;
+		else if (option == 's' && strlen(optarg) == 1 && (request->time_slice = *optarg - '0') < LENGTH(time_slices))
+			request->action = SET_TIME_SLICE;
+		else
+			return 0;
+	}
+	return request->action != TABLE && optind == argc - 1;
+}
+
 int main(int argc, char **argv)
 {
-	int list = argc == 2 && (!strcmp(argv[1], "-L") || !strcmp(argv[1], "--list-gpus"));
+	struct request request = {TABLE, NULL, 0};
 	unsigned count = 0;
 
-	if (argc > 1 && !list) {
-		fputs("The simulated nvidia-smi takes no option but -L.\n", stderr);
+	if (!parse(argc, argv, &request)) {
+		fputs("The simulated nvidia-smi takes -L, or compute-policy [-i GPUS] with -l or --set-timeslice 0 to 3.\n", stderr);
 		return BAD_ARGUMENT;
 	}
-	if (access("/dev/nvidiactl", F_OK)) {
+	int list = request.action == LIST, policy = request.action > LIST;
+	/* The real program would make the nodes for an administrator. */
+	if (access("/dev/nvidiactl", F_OK) && !getenv(STATE_VARIABLE) && !(policy && is_privileged())) {
 		puts("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.");
 		return NO_DRIVER;
 	}
@@ -65,6 +181,8 @@ int main(int argc, char **argv)
 		puts("No devices were found");
 		return NO_DEVICES;
 	}
+	if (policy)
+		return compute_policy(&request, count);
 	if (!list)
 		print_header();
 	for (unsigned i = 0; i < count; i++)

@@ -1,0 +1,49 @@
+/* Where a card's NVLinks lead. */
+#include "handle.h"
+
+enum { MAX_LINKS = 36 };
+
+struct remote {
+	char address[16];
+	unsigned type, device_id;
+};
+
+static int read_link(const struct card *card, unsigned link, struct remote *remote)
+{
+	char key[24], line[64];
+
+	if (link >= MAX_LINKS)
+		return NVML_ERROR_INVALID_ARGUMENT;
+	snprintf(key, sizeof key, "nvlink%u", link);
+	TRY(get_text(card->file, key, line, sizeof line));
+	return sscanf(line, "%15s %u %u", remote->address, &remote->type, &remote->device_id) == 3 ? NVML_SUCCESS : NVML_ERROR_UNKNOWN;
+}
+
+int nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, unsigned *active)
+{
+	struct remote remote;
+
+	ENTER(device, WHOLE_GPU);
+	TRY(read_link(&call.card, link, &remote));
+	*active = 1;
+	return NVML_SUCCESS;
+}
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned link, nvmlPciInfo_t *pci)
+{
+	struct remote remote;
+
+	ENTER(device, WHOLE_GPU);
+	TRY(read_link(&call.card, link, &remote));
+	return fill_pci(remote.address, remote.device_id, pci);
+}
+
+int nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned link, unsigned *type)
+{
+	struct remote remote;
+
+	ENTER(device, WHOLE_GPU);
+	TRY(read_link(&call.card, link, &remote));
+	*type = remote.type;
+	return NVML_SUCCESS;
+}
