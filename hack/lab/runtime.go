@@ -18,8 +18,9 @@ import (
 // SandboxHandler is a runtime handler that has gVisor's name. runc stands behind it.
 const SandboxHandler = "runsc"
 
-// simStateMount stands for the kernel, which every container shares.
-var simStateMount = specs.Mount{Source: home + "/sim/state", Destination: sim.StateMount, Type: "bind", Options: []string{"bind", "ro"}}
+// simStateMount stands for the kernel, which every container shares. It is
+// writable in all of them, since the library decides who may change a card.
+var simStateMount = specs.Mount{Source: home + "/sim", Destination: sim.RootMount, Type: "bind", Options: []string{"bind", "rw"}}
 
 // containerRuntime is how the lab runs one runtime. NRI is left at its defaults, unless those have it off.
 type containerRuntime struct {

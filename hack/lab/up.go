@@ -17,7 +17,11 @@ import (
 	"github.com/gpugraft/gpugraft/internal/filelock"
 )
 
-const startLimit = 3 * time.Minute
+const (
+	startLimit = 3 * time.Minute
+	// destroyDelay is shorter than a real card's, but long enough for races to show.
+	destroyDelay = 200 * time.Millisecond
+)
 
 func progress(text string) { fmt.Fprintln(os.Stderr, "lab:", text) }
 
@@ -28,6 +32,7 @@ func (l *Lab) Up(ctx context.Context, opts Options) error {
 	if err != nil {
 		return fmt.Errorf("--gpus: %w", err)
 	}
+	kernel.DestroyDelay = destroyDelay
 	if err := opts.normalize(); err != nil {
 		return err
 	}

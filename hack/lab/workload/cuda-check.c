@@ -1,5 +1,12 @@
-/* cuda-check is linked with -lcuda. It loads a module, and prints which simulated libcuda did that. */
+/*
+ * cuda-check is linked with -lcuda. It loads a module, and prints which simulated libcuda did that.
+ * With --hold SECONDS it keeps using its context, which fails once its MPS daemon has gone.
+ */
+#include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 extern const char nvidia_sim_version[];
 int cuInit(unsigned flags);
@@ -7,17 +14,43 @@ int cuDriverGetVersion(int *version);
 int cuDevicePrimaryCtxRetain(void **context, int device);
 int cuCtxSetCurrent(void *context);
 int cuModuleLoadData(void **module, const void *image);
+int cuCtxSynchronize(void);
 
-int main(void)
+static void leave(int signal)
+{
+	_exit(0);
+}
+
+static int hold(double seconds)
+{
+	int status = 0;
+
+	for (long ticks = seconds * 10; !status && ticks > 0; ticks--) {
+		usleep(100000);
+		status = cuCtxSynchronize();
+	}
+	return status;
+}
+
+int main(int argc, char **argv)
 {
 	void *context, *module;
-	int version, status;
+	int version, status, holds = argc == 3 && !strcmp(argv[1], "--hold");
 
+	if (argc > 1 && !holds) {
+		fputs("usage: cuda-check [--hold SECONDS]\n", stderr);
+		return 2;
+	}
+	if (holds)
+		signal(SIGTERM, leave);
 	if ((status = cuInit(0)) || (status = cuDriverGetVersion(&version)) || (status = cuDevicePrimaryCtxRetain(&context, 0)) ||
-	    (status = cuCtxSetCurrent(context)) || (status = cuModuleLoadData(&module, ""))) {
+	    (status = cuCtxSetCurrent(context)) || (status = cuModuleLoadData(&module, "")) || (holds && (status = hold(atof(argv[2]))))) {
 		printf("CUDA error %d\n", status);
 		return 1;
 	}
-	printf("libcuda %s, CUDA %d\n", nvidia_sim_version, version);
+	if (holds)
+		puts("held");
+	else
+		printf("libcuda %s, CUDA %d\n", nvidia_sim_version, version);
 	return 0;
 }

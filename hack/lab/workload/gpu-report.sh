@@ -1,12 +1,18 @@
 #!/bin/sh
 # Prints, as one line of JSON, what this container has of the NVIDIA driver:
 # the GPUs that nvidia-smi lists, its device nodes, and its driver mounts.
+# A GPU that shows partitions is listed as those.
 
 list() { sed 's/.*/"&"/' | tr '\n' , | sed 's/,$//'; }
 
-gpus=$(nvidia-smi -L 2>/dev/null | sed -n 's/.*(UUID: \(.*\))$/\1/p' | list)
-nodes=$(stat -c '%n %t %T' /dev/nvidia* /dev/dri/* /dev/gdrdrv 2>/dev/null | while read -r name major minor; do
-	echo "$name $((0x$major)):$((0x$minor))"
+gpus=$(nvidia-smi -L 2>/dev/null | awk '
+	!/\(UUID: / { next }
+	{ uuid = $NF; sub(/\)$/, "", uuid) }
+	$1 == "MIG" { parent = ""; print uuid; next }
+	{ if (parent != "") print parent; parent = uuid }
+	END { if (parent != "") print parent }' | list)
+nodes=$(stat -c '%n %t %T' /dev/nvidia* /dev/nvidia-caps/* /dev/dri/* /dev/gdrdrv 2>/dev/null | while read -r name major minor; do
+	[ -d "$name" ] || echo "$name $((0x$major)):$((0x$minor))"
 done | list)
 mounts=$(awk '$4 ~ /\/gpugraft\/driver\// { print $5 }' /proc/self/mountinfo | list)
 echo "{\"gpus\":[$gpus],\"nodes\":[$nodes],\"mounts\":[$mounts]}"
