@@ -5,13 +5,11 @@
 #
 # A set is a Go module beside this script. Its programs are cached under a hash
 # of its go.mod and go.sum, so every checkout of the same pins shares one build.
-# The set promtool has no module, and comes from a package.
+# The set promtool has no module, and comes from the distribution's package.
 set -euo pipefail
 
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 cache=${GPUGRAFT_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/gpugraft}/tools
-
-prometheus=2.34.0
 
 pinned() { go list -m -f '{{.Version}}' "$1"; }
 
@@ -84,10 +82,9 @@ build_helm() { compile helm helm.sh/helm/v4/cmd/helm "-X helm.sh/helm/v4/interna
 
 build_lint() { compile golangci-lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint; }
 
+# conda-forge's prometheus lacks promtool. Newer Debians give it a package of its own.
 build_promtool() {
 	[[ -x $out/promtool ]] && return
-	"$here/conda.sh" "prometheus=$prometheus" promtool "$out" && return
-	# Debian 13 moved it to a package of its own.
 	local package root
 	for package in prometheus promtool; do
 		root=$("$here/deb.sh" "$package")
@@ -96,7 +93,7 @@ build_promtool() {
 			return
 		fi
 	done
-	echo "the distribution's packages hold no promtool: install micromamba" >&2
+	echo "the distribution's packages hold no promtool: put one in $out" >&2
 	return 1
 }
 
@@ -107,7 +104,7 @@ export CGO_ENABLED=0 GOWORK=off GOGC=400
 for set in "$@"; do
 	module=${set/#etcd/kubernetes} # etcd is pinned with Kubernetes.
 	if [[ $set == promtool ]]; then
-		out=$cache/$set-$prometheus
+		out=$cache/$set
 	elif [[ -f $here/$module/go.mod ]]; then
 		cd "$here/$module"
 		out=$cache/$set-$(cat go.mod go.sum | sha256sum | cut -c1-12)
