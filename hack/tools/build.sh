@@ -5,6 +5,8 @@
 #
 # A set is a Go module beside this script. Its programs are cached under a hash
 # of its go.mod and go.sum, so every checkout of the same pins shares one build.
+# With micromamba, helm and lint are conda-forge's builds of the same versions,
+# so pin those two to versions that it has.
 # The set promtool has no module, and comes from the distribution's package.
 set -euo pipefail
 
@@ -32,6 +34,9 @@ compile() {
 		done
 	mv "$out/$name.partial" "$out/$name"
 }
+
+# prebuilt NAME PACKAGE VERSION puts conda-forge's build of a program into $out, if it can.
+prebuilt() { [[ -x $out/$1 ]] || "$here/conda.sh" "$2=${3#v}" "$1" "$out"; }
 
 build_kubernetes() {
 	local gcflags=$no_inlining
@@ -78,9 +83,22 @@ build_cni() {
 	compile host-local $plugins/ipam/host-local
 }
 
-build_helm() { compile helm helm.sh/helm/v4/cmd/helm "-X helm.sh/helm/v4/internal/version.version=$(pinned helm.sh/helm/v4)"; }
+build_helm() {
+	local module=helm.sh/helm/v4 version
+	version=$(pinned $module)
+	prebuilt helm kubernetes-helm "$version" || compile helm $module/cmd/helm "-X $module/internal/version.version=$version"
+}
 
-build_lint() { compile golangci-lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint; }
+build_lint() {
+	local module=github.com/golangci/golangci-lint/v2
+	# The linter cannot read the standard library of a Go that is newer than its own.
+	if [[ $(go env GOVERSION) == go1.26.* ]] && prebuilt golangci-lint golangci-lint "$(pinned $module)"; then
+		return
+	fi
+	compile golangci-lint $module/cmd/golangci-lint
+}
+
+build_vuln() { compile govulncheck golang.org/x/vuln/cmd/govulncheck; }
 
 # conda-forge's prometheus lacks promtool. Newer Debians give it a package of its own.
 build_promtool() {
