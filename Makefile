@@ -1,4 +1,5 @@
 VERSION   := $(shell sed -n 's/^appVersion: "\(.*\)"/\1/p' deploy/helm/gpugraft/Chart.yaml)
+COMMIT    := $(shell hack/release/commit.sh)
 HOST_ARCH := $(shell go env GOHOSTARCH)
 
 IMAGE  ?= localhost/gpugraft:$(VERSION)
@@ -11,10 +12,11 @@ CC_arm64 ?= aarch64-linux-gnu-gcc
 
 ENV := . hack/env.sh &&
 # NVML's symbols appear only once it is loaded, so they must be bound lazily.
-BUILD := go build -ldflags '-s -w -X main.version=$(VERSION) -extldflags=-Wl,-z,lazy'
+# The stamp goes to the linker alone, so a new commit compiles nothing.
+BUILD := go build -ldflags '-s -w -X main.version=$(VERSION) -X main.commit=$(COMMIT) -extldflags=-Wl,-z,lazy'
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test lint build image push manifests soak test-hardware FORCE
+.PHONY: help demo test lint build image push manifests soak test-hardware release test-release vulncheck FORCE
 .SECONDARY:
 
 help: ## List the targets
@@ -32,6 +34,12 @@ soak: ## Churn pods under faults in the lab: DURATION=20m SEED=1 (needs root)
 test-hardware: dist/hardware ## Run nvidia-smi and a CUDA kernel in containers, on this machine's GPUs (needs root)
 	@dist/hardware/check.sh
 
+test-release: ## Run a GPU pod from a fresh clone, then from its release archives alone (needs root)
+	@hack/release/try.sh
+
+vulncheck: ## Look for known vulnerabilities that the driver's code reaches: VULNDB=URL
+	$(ENV) "$$(hack/tools/build.sh vuln)/govulncheck" $(VULNDB:%=-db %) ./cmd/gpugraft
+
 lint: ## Lint the Go code, the scripts and the chart
 	@hack/lint.sh
 
@@ -46,6 +54,9 @@ image: $(ARCHES:%=dist/gpugraft-%.tar) ## Build dist/gpugraft-ARCH.tar, with no 
 push: image ## Push the image: IMAGE=REGISTRY/REPOSITORY:TAG
 	$(if $(filter file,$(origin IMAGE)),$(error say where to: make push IMAGE=REGISTRY/REPOSITORY:TAG))
 	$(ENV) go run ./hack/cmd/image push $(IMAGE) $(ARCHES:%=dist/gpugraft-%.tar)
+
+release: image $(ARCHES:%=dist/sbom-%.cdx.json) ## Build dist/release, with SBOMs and checksums: ARCHES="amd64 arm64"
+	hack/release/pack.sh $(VERSION) $(ARCHES)
 
 dist/hardware: dist/rootfs-$(HOST_ARCH).tar FORCE
 	mkdir -p $@
@@ -63,3 +74,6 @@ dist/gpugraft-%.tar: dist/%/gpugraft FORCE
 
 dist/rootfs-%.tar: dist/%/gpugraft FORCE
 	$(ENV) go run ./hack/cmd/image rootfs $< $(CC_$*) $@
+
+dist/sbom-%.cdx.json: dist/%/gpugraft FORCE
+	$(ENV) go run ./hack/cmd/image sbom $< $(CC_$*) $(VERSION) '$(COMMIT)' $@

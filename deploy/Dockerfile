@@ -13,7 +13,9 @@ RUN if [ "$TARGETARCH" != "$(go env GOHOSTARCH)" ]; then \
     fi
 WORKDIR /src
 COPY . .
-RUN make "dist/rootfs-$TARGETARCH.tar" && mkdir /rootfs && tar -xf "dist/rootfs-$TARGETARCH.tar" -C /rootfs
+# The context has no .git, so the stamp needs --build-arg COMMIT="$(hack/release/commit.sh)".
+ARG COMMIT
+RUN make "dist/rootfs-$TARGETARCH.tar" COMMIT="$COMMIT" && mkdir /rootfs && tar -xf "dist/rootfs-$TARGETARCH.tar" -C /rootfs
 
 FROM scratch
 COPY --from=build /rootfs /

@@ -26,6 +26,8 @@ type Image struct {
 	Config v1.Config
 }
 
+const driverPath = "usr/bin/gpugraft"
+
 // nvmlNeeds are the parts of glibc that NVIDIA's libraries are linked against.
 var nvmlNeeds = []string{"libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"}
 
@@ -33,7 +35,7 @@ var nvmlNeeds = []string{"libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.
 // that built it, and their licences. deploy/Dockerfile repeats its Config.
 func Driver(ctx context.Context, checkoutRoot, binary, cc string) (Image, error) {
 	tree := Tree{}
-	arch, err := tree.AddProgram(ctx, cc, "usr/bin/gpugraft", binary)
+	arch, err := tree.AddProgram(ctx, cc, driverPath, binary)
 	if err != nil {
 		return Image{}, err
 	}
@@ -45,7 +47,7 @@ func Driver(ctx context.Context, checkoutRoot, binary, cc string) (Image, error)
 			tree["usr/share/doc/glibc/copyright"] = Entry{Data: data, Mode: 0o644}
 		}
 	}
-	return Image{Tree: tree, Arch: arch, Config: v1.Config{Entrypoint: []string{"/usr/bin/gpugraft"}, Cmd: []string{"run"}, Env: []string{"PATH=/usr/bin"}}}, nil
+	return Image{Tree: tree, Arch: arch, Config: v1.Config{Entrypoint: []string{"/" + driverPath}, Cmd: []string{"run"}, Env: []string{"PATH=/usr/bin"}}}, nil
 }
 
 // AddNVMLNeeds adds the libraries without which NVIDIA's do not load.

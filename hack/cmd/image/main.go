@@ -1,4 +1,4 @@
-// Command image packs and pushes the driver's image. The Makefile runs it.
+// Command image packs, describes and pushes the driver's image. The Makefile runs it.
 package main
 
 import (
@@ -37,6 +37,20 @@ func main() {
 					return err
 				}
 				return os.WriteFile(args[2], archive, 0o644)
+			},
+		},
+		&cobra.Command{
+			Use: "sbom BINARY CC VERSION COMMIT FILE", Short: "Write the image's bill of materials, in CycloneDX", Args: cobra.ExactArgs(5),
+			RunE: func(cmd *cobra.Command, args []string) error {
+				driver, err := assemble(cmd.Context(), args[0], args[1])
+				if err != nil {
+					return err
+				}
+				document, err := driver.SBOM(args[2], args[3])
+				if err != nil {
+					return err
+				}
+				return os.WriteFile(args[4], document, 0o644)
 			},
 		},
 		&cobra.Command{
