@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Sourced by the Makefile's recipes and by the scripts, so that all builds of
 # the main module share Go's build cache. go-nvml binds deprecated functions,
-# and would print pages of warnings on every build.
-export GOFLAGS='-trimpath -buildvcs=false' CGO_ENABLED=1 CGO_CFLAGS='-O2 -g -Wno-deprecated-declarations'
+# and would print pages of warnings on every build. go test's own vet would
+# type-check every dependency again, for a part of what make lint checks.
+export GOFLAGS='-trimpath -buildvcs=false -vet=off' CGO_ENABLED=1 CGO_CFLAGS='-O2 -g -Wno-deprecated-declarations'
