@@ -242,6 +242,7 @@ func TestNodeNeedsNoCDIHookOrRuntimeSetting(t *testing.T) {
 
 func TestBadConfigFailsThatClaimAlone(t *testing.T) {
 	s := begin(t)
+	s.admitBadConfig()
 	driver := s.driver()
 	const head = `{"apiVersion":"resource.nvidia.com/v1beta1","kind":"GpuConfig"`
 	cases := map[string]struct{ parameters, message string }{
