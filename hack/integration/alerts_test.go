@@ -1,0 +1,165 @@
+package integration
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/gpugraft/gpugraft/hack/internal/checkout"
+)
+
+const (
+	alertsFile     = "../../deploy/helm/gpugraft/files/alerts.yaml"
+	dashboardFile  = "../../deploy/helm/gpugraft/files/dashboard.json"
+	alertTestsFile = "testdata/alerts_test.yaml"
+	monitoringPage = "../../docs/monitoring.md"
+)
+
+var promtoolDir = sync.OnceValues(func() (string, error) {
+	return checkout.Output(exec.CommandContext(context.Background(), "../tools/build.sh", "promtool"))
+})
+
+func promtool(t *testing.T, args ...string) {
+	t.Helper()
+	dir, err := promtoolDir()
+	require.NoError(t, err)
+	require.NoError(t, checkout.Run(exec.CommandContext(t.Context(), dir+"/promtool", args...)))
+}
+
+func textOf(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(text)
+}
+
+type alertRule struct {
+	Alert       string            `json:"alert"`
+	Annotations map[string]string `json:"annotations"`
+}
+
+func alertRules(t *testing.T) (rules []alertRule) {
+	t.Helper()
+	var file struct {
+		Groups []struct {
+			Rules []alertRule `json:"rules"`
+		} `json:"groups"`
+	}
+	require.NoError(t, yaml.Unmarshal([]byte(textOf(t, alertsFile)), &file))
+	for _, group := range file.Groups {
+		rules = append(rules, group.Rules...)
+	}
+	require.NotEmpty(t, rules)
+	return rules
+}
+
+// dashboardQueries finds them at any depth, since Grafana nests the panels of a collapsed row.
+func dashboardQueries(t *testing.T) (queries []string) {
+	t.Helper()
+	text := textOf(t, dashboardFile)
+	require.True(t, json.Valid([]byte(text)))
+	for _, match := range regexp.MustCompile(`"expr":\s*("(?:[^"\\]|\\.)*")`).FindAllStringSubmatch(text, -1) {
+		var query string
+		require.NoError(t, json.Unmarshal([]byte(match[1]), &query))
+		queries = append(queries, query)
+	}
+	require.NotEmpty(t, queries)
+	return queries
+}
+
+func TestEachAlertFiresAndStaysQuiet(t *testing.T) {
+	promtool(t, "check", "rules", alertsFile)
+	promtool(t, "test", "rules", alertTestsFile)
+	tests := textOf(t, alertTestsFile)
+	for _, rule := range alertRules(t) {
+		assert.True(t, strings.Contains(tests, `labels: '{alertname="`+rule.Alert+`"`), "no test expects %s to fire", rule.Alert)
+	}
+}
+
+func TestEachAlertIsListedAndLinksToARunbook(t *testing.T) {
+	var links []string
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.+)$`).FindAllStringSubmatch(textOf(t, "../../docs/runbooks.md"), -1) {
+		anchor := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), "")
+		links = append(links, "https://github.com/gpugraft/gpugraft/blob/main/docs/runbooks.md#"+strings.ReplaceAll(anchor, " ", "-"))
+	}
+	page := textOf(t, monitoringPage)
+	for _, rule := range alertRules(t) {
+		link := rule.Annotations["runbook_url"]
+		assert.Contains(t, links, link, rule.Alert)
+		row := fmt.Sprintf("[`%s`](%s)", rule.Alert, filepath.Base(link))
+		assert.True(t, strings.Contains(page, row), "%s lacks %s", monitoringPage, row)
+	}
+}
+
+func TestEachDashboardQueryParses(t *testing.T) {
+	rules := "groups:\n- name: dashboard\n  rules:\n"
+	for i, query := range dashboardQueries(t) {
+		rules += fmt.Sprintf("  - {record: query%d, expr: %q}\n", i, strings.NewReplacer("$__rate_interval", "5m", "$node", ".*").Replace(query))
+	}
+	path := filepath.Join(t.TempDir(), "rules.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(rules), 0o600))
+	promtool(t, "check", "rules", path)
+}
+
+func TestDashboardAndDocsUseTheTestedJoin(t *testing.T) {
+	// The panels differ from it in the metric, the node and the layout.
+	plain := func(text string) string {
+		text = regexp.MustCompile(`DCGM_\w+`).ReplaceAllString(text, "DCGM")
+		return strings.Join(strings.Fields(strings.ReplaceAll(text, `node=~"$node", `, "")), " ")
+	}
+	joins := 0
+	for _, query := range dashboardQueries(t) {
+		if strings.Contains(query, "DCGM_") {
+			joins++
+			for _, path := range []string{alertTestsFile, monitoringPage} {
+				assert.True(t, strings.Contains(plain(textOf(t, path)), plain(query)), "%s lacks %s", path, query)
+			}
+		}
+	}
+	assert.NotZero(t, joins)
+}
+
+func TestChartShipsEachMonitoringObjectOnRequest(t *testing.T) {
+	manifests, err := render(t, "1.37.0")
+	require.NoError(t, err)
+	assert.NotContains(t, manifests, "templates/monitoring.yaml")
+
+	type object struct {
+		Metadata metav1.ObjectMeta `json:"metadata"`
+		Spec     json.RawMessage   `json:"spec"`
+		Data     map[string]string `json:"data"`
+	}
+	only := func(value string) (o object) {
+		manifest, err := render(t, "1.37.0", "--show-only=templates/monitoring.yaml", "monitoring.labels.release=stack", "monitoring."+value+"=true")
+		require.NoError(t, err)
+		require.Equal(t, 1, strings.Count(manifest, "\nkind: "), value)
+		require.NoError(t, yaml.Unmarshal([]byte(manifest), &o))
+		assert.Equal(t, "stack", o.Metadata.Labels["release"], value)
+		return o
+	}
+
+	rules, err := yaml.ToJSON([]byte(textOf(t, alertsFile)))
+	require.NoError(t, err)
+	assert.JSONEq(t, string(rules), string(only("prometheusRule").Spec))
+
+	dashboard := only("dashboard")
+	assert.JSONEq(t, textOf(t, dashboardFile), dashboard.Data["gpugraft.json"])
+	assert.Equal(t, "1", dashboard.Metadata.Labels["grafana_dashboard"])
+
+	monitor := string(only("podMonitor").Spec)
+	for _, want := range []string{`"app.kubernetes.io/name":"gpugraft"`, `"port":"http"`, `"targetLabel":"node"`, `"replacement":"gpugraft","targetLabel":"job"`} {
+		assert.Contains(t, monitor, want)
+	}
+}
