@@ -29,15 +29,22 @@ var errMissed = errors.New("it claims a GPU, but was created while the driver wa
 // if it claims no GPU.
 func (s *session) CreateContainer(ctx context.Context, pod *api.PodSandbox, ctr *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
 	defer s.watchdog().Stop()
+	began := time.Now()
+	adjustment, result, err := s.create(ctx, pod, ctr)
+	s.metrics.hookDuration[result].Observe(time.Since(began).Seconds())
+	return adjustment, nil, err
+}
+
+func (s *session) create(ctx context.Context, pod *api.PodSandbox, ctr *api.Container) (*api.ContainerAdjustment, outcome, error) {
 	if m, ok := readMark(ctr.GetId(), ctr.GetAnnotations()); ok {
 		s.living.add(newTenant(podOf(pod), m)) // The other instance of a rollout came first.
-		return nil, nil, nil
+		return nil, outcomeNone, nil
 	}
 
 	container := containerOf(pod, ctr)
 	grant, err := s.resolve(ctx, container)
 	if err == nil && len(grant.Devices) == 0 {
-		return liftGuard(container, s.blockToolkit(container)), nil, nil
+		return liftGuard(container, s.blockToolkit(container)), outcomeNone, nil
 	}
 	if handler := pod.GetRuntimeHandler(); err == nil && s.opts.RefusedHandlers != nil && s.opts.RefusedHandlers.MatchString(handler) {
 		err = fmt.Errorf("its runtime handler %s is a sandbox with a kernel of its own, like Kata or gVisor, which cannot be given a GPU this way; remove the pod's runtimeClassName", handler)
@@ -45,18 +52,18 @@ func (s *session) CreateContainer(ctx context.Context, pod *api.PodSandbox, ctr 
 	var adjustment *api.ContainerAdjustment
 	if err == nil {
 		if err := s.enter(); err != nil {
-			return nil, nil, err
+			return nil, outcomeRefused, err
 		}
 		defer s.creating.RUnlock()
 		adjustment, err = s.inject(ctx, container, grant.Edits, recordOf(s.runtime, pod, ctr, grant))
 	}
 	if err != nil {
-		return nil, nil, s.refuse(pod, ctr, grant.Entitlement, err)
+		return nil, outcomeRefused, s.refuse(pod, ctr, grant.Entitlement, err)
 	}
 	if grant.Edits.Warning != "" {
 		s.opts.Cluster.Warn(container.Pod, "GPUSettingIgnored", fmt.Sprintf("Container %s: %s", container.Name, grant.Edits.Warning))
 	}
-	return liftGuard(container, adjustment), nil, nil
+	return liftGuard(container, adjustment), outcomeInjected, nil
 }
 
 // resolve touches neither a disk nor the network for a container that is known
@@ -131,20 +138,27 @@ func (s *session) StopContainer(_ context.Context, pod *api.PodSandbox, ctr *api
 }
 
 // RemoveContainer ends a container that was never started, and so never stopped.
-func (s *session) RemoveContainer(ctx context.Context, pod *api.PodSandbox, ctr *api.Container) error {
-	_, err := s.StopContainer(ctx, pod, ctr)
-	return err
+// Any other has had its stop, which the ledger may be about to forget.
+func (s *session) RemoveContainer(_ context.Context, pod *api.PodSandbox, ctr *api.Container) error {
+	if _, ok := s.living.find(podOf(pod), ctr.GetId()); ok {
+		s.observe(audit.Stop, pod, ctr)
+	}
+	return nil
 }
 
 func (s *session) observe(event audit.Event, pod *api.PodSandbox, ctr *api.Container) {
-	m, ok := s.living.find(podOf(pod), ctr.GetId())
-	if !ok {
+	m, injected := s.living.find(podOf(pod), ctr.GetId())
+	privileged := isPrivileged(ctr.GetLinux().GetResources())
+	switch {
+	case injected && event == audit.Stop:
+		s.living.remove(ctr.GetId())
+	case !injected && privileged:
+		m = s.describe(pod, ctr)
+	case !injected:
 		return
 	}
-	if event == audit.Stop {
-		s.living.remove(ctr.GetId())
-	}
 	record := m.record(event, s.runtime, podOf(pod))
+	record.Privileged = privileged
 	record.StartedAt = cri.Time(ctr.GetStartedAt())
 	if finished := cri.Time(ctr.GetFinishedAt()); event == audit.Stop && !finished.IsZero() {
 		record.FinishedAt, record.ExitCode = finished, new(ctr.GetExitCode())

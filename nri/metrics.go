@@ -5,9 +5,19 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
+// outcome is how CreateContainer answered.
+type outcome string
+
+const (
+	outcomeNone     outcome = "none"
+	outcomeInjected outcome = "injected"
+	outcomeRefused  outcome = "refused"
+)
+
 type metrics struct {
-	connected                                          prometheus.Gauge
-	connectWait, injections, refusals, missed, blocked prometheus.Counter
+	connected                                                      prometheus.Gauge
+	connectWait, injections, refusals, missed, blocked, privileged prometheus.Counter
+	hookDuration                                                   map[outcome]prometheus.Observer
 }
 
 func newMetrics(registerer prometheus.Registerer) metrics {
@@ -15,7 +25,17 @@ func newMetrics(registerer prometheus.Registerer) metrics {
 	counter := func(name, help string) prometheus.Counter {
 		return factory.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
 	}
+	durations := factory.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "gpugraft_hook_duration_seconds", Help: "Time taken to answer the runtime's CreateContainer call.",
+		// From a container with no claim up to the runtime's limit.
+		Buckets: []float64{.00005, .0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2},
+	}, []string{"outcome"})
+	hookDuration := map[outcome]prometheus.Observer{}
+	for _, o := range []outcome{outcomeNone, outcomeInjected, outcomeRefused} {
+		hookDuration[o] = durations.WithLabelValues(string(o))
+	}
 	return metrics{
+		hookDuration: hookDuration,
 		connected: factory.NewGauge(prometheus.GaugeOpts{
 			Name: "gpugraft_nri_connected", Help: "1 while the plugin is connected to the runtime and synchronised.",
 		}),
@@ -24,5 +44,6 @@ func newMetrics(registerer prometheus.Registerer) metrics {
 		refusals:    counter("gpugraft_refusals_total", "Creations and starts of containers that were refused."),
 		blocked:     counter("gpugraft_toolkit_blocks_total", "Containers with no claim whose NVIDIA_VISIBLE_DEVICES asked for GPUs, and was set to void."),
 		missed:      counter("gpugraft_missed_containers_total", "Containers that claim a GPU and were created without it."),
+		privileged:  counter("gpugraft_privileged_containers_total", "Privileged containers, which can open every GPU, that this instance put in the audit log."),
 	}
 }

@@ -88,12 +88,13 @@ type Plugin struct {
 
 // New returns a Plugin. It does no I/O.
 func New(opts Options) *Plugin {
+	metrics := newMetrics(opts.Metrics)
 	return &Plugin{
 		opts:      opts,
 		cri:       cri.New(opts.CRISockets),
-		ledger:    ledger.New(opts.Audit),
+		ledger:    ledger.New(opts.Audit, metrics.privileged.Inc),
 		living:    newLiving(),
-		metrics:   newMetrics(opts.Metrics),
+		metrics:   metrics,
 		connected: condition.New(errors.New("not connected to the container runtime's NRI socket yet")),
 		sweeping:  condition.New(errors.New("the runtime's containers have not been listed yet")),
 		observed:  make(chan audit.Record, backlog),

@@ -113,9 +113,8 @@ func (s *sweeper) pass(ctx context.Context) bool {
 // settle deals with one container, and returns an error if it needs another look.
 func (s *sweeper) settle(ctx context.Context, container cri.Container) error {
 	entitlement, known := s.opts.Resolver.Entitlement(container.Container)
-	active := container.State == cri.Running || container.State == cri.Exited
-	// A finished pod's claims may be gone, so for an exited container only its mark tells.
-	if active && (!known || len(entitlement.Devices) > 0 || container.State == cri.Exited) {
+	// Only its spec tells that a container is privileged, or what a finished pod's claims gave it.
+	if container.State == cri.Running || container.State == cri.Exited {
 		if err := s.examine(ctx, container, entitlement, known); err != nil {
 			return fmt.Errorf("%s: %w", container, err)
 		}
@@ -139,24 +138,36 @@ func (s *sweeper) examine(ctx context.Context, listed cri.Container, entitlement
 		details.State = listed.State // The list knows that it can never start.
 	}
 	if m, ok := readMark(container.ID, details.Spec.Annotations); ok {
-		record := m.record(audit.Start, details.Runtime, container.Pod)
-		if details.State == cri.Exited {
-			record.Event = audit.Stop
-		} else if s.connected.Err() != nil {
+		if details.State != cri.Exited && s.connected.Err() != nil {
 			s.living.add(newTenant(container.Pod, m)) // So that a refused Prepare can name it.
 		}
-		record.Recovered = true
-		_, err := s.write(ctx, record, details)
-		return err
+		return s.catchUp(ctx, m, container.Pod, details)
 	}
-	switch {
-	case !known:
+	if known && len(entitlement.Devices) > 0 {
+		return s.missed(ctx, container, entitlement, details)
+	}
+	if hasPrivilegedSpec(details.Spec) {
+		m := mark{Container: audit.Container{Name: container.Name, ID: container.ID, Image: details.Image}, ServiceAccount: entitlement.ServiceAccount}
+		if err := s.catchUp(ctx, m, container.Pod, details); err != nil {
+			return err
+		}
+	}
+	if !known {
 		s.note(s.unmarked, container.ID, true)
 		return errInDoubt
-	case len(entitlement.Devices) == 0:
-		return nil
 	}
-	return s.missed(ctx, container, entitlement, details)
+	return nil
+}
+
+// catchUp writes a container's start or stop, unless the log has it.
+func (s *sweeper) catchUp(ctx context.Context, m mark, pod device.Pod, details cri.Details) error {
+	record := m.record(audit.Start, details.Runtime, pod)
+	if details.State == cri.Exited {
+		record.Event = audit.Stop
+	}
+	record.Recovered = true
+	_, err := s.write(ctx, record, details)
+	return err
 }
 
 // note adds a container to one of the sets if add is true, and reports whether it is in there.
@@ -202,9 +213,9 @@ func (s *sweeper) missed(ctx context.Context, container device.Container, entitl
 	return err
 }
 
-// write adds the runtime's times to a record, and reports whether it was new.
+// write adds what the runtime knows to a record, and reports whether it was new.
 func (s *sweeper) write(ctx context.Context, record audit.Record, details cri.Details) (bool, error) {
-	record.StartedAt = details.StartedAt
+	record.StartedAt, record.Privileged = details.StartedAt, hasPrivilegedSpec(details.Spec)
 	if !details.FinishedAt.IsZero() {
 		record.FinishedAt, record.ExitCode = details.FinishedAt, &details.ExitCode
 	}

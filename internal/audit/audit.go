@@ -1,6 +1,6 @@
 // Package audit writes the node's audit log: one JSON line for each injection,
-// refusal and miss, and for each start and stop of an injected container.
-// docs/audit.md describes the format.
+// refusal and miss, and for each start and stop of an injected or privileged
+// container. docs/audit.md describes the format.
 //
 // One goroutine does the file I/O and another feeds the mirror, so a stalled
 // disk or log pipe holds no caller past its deadline. A record is in the file
@@ -22,6 +22,9 @@ import (
 
 // MinFileSize is the smallest size at which a file may be rotated.
 const MinFileSize = MaxRecordSize
+
+// MostFiles is the highest number of files that a log may have.
+const MostFiles = 100
 
 const (
 	queueLength  = 1024
@@ -65,8 +68,8 @@ func New(opts Options) (*Log, error) {
 	if opts.MaxFileSize < MinFileSize {
 		return nil, fmt.Errorf("an audit file must be allowed at least %d bytes, not %d", MinFileSize, opts.MaxFileSize)
 	}
-	if opts.MaxFiles < 2 || opts.MaxFiles > 100 {
-		return nil, fmt.Errorf("the audit log must have from 2 to 100 files, not %d", opts.MaxFiles)
+	if opts.MaxFiles < 2 || opts.MaxFiles > MostFiles {
+		return nil, fmt.Errorf("the audit log must have from 2 to %d files, not %d", MostFiles, opts.MaxFiles)
 	}
 	return &Log{
 		Options:  opts,

@@ -19,11 +19,13 @@ const (
 	Inject Event = "inject"
 	// Refuse is written when a container's creation is failed.
 	Refuse Event = "refuse"
-	// Start and Stop bound the time for which an injected container ran.
+	// Start and Stop bound the time for which an injected or privileged container ran.
 	Start Event = "start"
 	Stop  Event = "stop"
 	// Missed is written for a container that was created without its GPU.
 	Missed Event = "missed"
+	// Privileged is written once for a container that can open every GPU, claimed or not.
+	Privileged Event = "privileged"
 )
 
 // Outcome says what became of a container that was missed.
@@ -55,6 +57,9 @@ type Record struct {
 	Mounts      []Mount             `json:"mounts,omitempty"`
 	// Env holds names only: a value may contain the pod's own secrets.
 	Env []string `json:"env,omitempty"`
+
+	// Privileged is set in a container's records from its Privileged event on.
+	Privileged bool `json:"privileged,omitempty"`
 
 	// Outcome is set for a miss.
 	Outcome Outcome `json:"outcome,omitempty"`

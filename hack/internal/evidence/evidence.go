@@ -159,18 +159,28 @@ func promise(record audit.Record) Report {
 }
 
 // checkIntervals wants one injection before anything else of a container, and
-// an end to each start.
+// an end to each start. One that has no device must be privileged instead.
 func checkIntervals(records []audit.Record) []string {
 	events := map[string][]audit.Event{}
+	opening := map[string]audit.Event{}
 	for _, record := range records {
-		if record.Event != audit.Refuse && record.Event != audit.Missed {
-			events[record.Container.ID] = append(events[record.Container.ID], record.Event)
+		id := record.Container.ID
+		// A miss ends a privileged container's interval in place of a stop.
+		if record.Event == audit.Refuse || record.Event == audit.Missed && !record.Privileged {
+			continue
 		}
+		if len(events[id]) == 0 {
+			opening[id] = audit.Inject
+			if record.Privileged && len(record.DeviceNodes) == 0 {
+				opening[id] = audit.Privileged
+			}
+		}
+		events[id] = append(events[id], record.Event)
 	}
 	var problems []string
 	for _, id := range slices.Sorted(maps.Keys(events)) {
 		list := events[id]
-		if list[0] != audit.Inject || slices.Contains(list[1:], audit.Inject) || list[len(list)-1] == audit.Start {
+		if list[0] != opening[id] || slices.Contains(list[1:], audit.Inject) || slices.Contains(list[1:], opening[id]) || list[len(list)-1] == audit.Start {
 			problems = append(problems, fmt.Sprintf("has the records %v for the ID %.13s", list, id))
 		}
 	}

@@ -52,3 +52,18 @@ func TestCheckFindsEachKindOfDisagreement(t *testing.T) {
 		assert.Contains(t, strings.Join(Check(containers, records), "\n"), c.problem)
 	}
 }
+
+func TestPrivilegedContainerNeedsNoInjectionButAnEnd(t *testing.T) {
+	check := func(events ...audit.Event) []string {
+		var records []audit.Record
+		for i, event := range events {
+			records = append(records, audit.Record{Seq: uint64(i + 1), Event: event, Privileged: true})
+		}
+		return Check([]Container{{}}, records)
+	}
+	assert.Empty(t, check(audit.Privileged, audit.Start, audit.Stop))
+	assert.Empty(t, check(audit.Privileged, audit.Start, audit.Missed))
+	assert.NotEmpty(t, check(audit.Privileged, audit.Start))
+	assert.NotEmpty(t, check(audit.Start, audit.Stop))
+	assert.NotEmpty(t, check(audit.Privileged, audit.Privileged, audit.Stop))
+}

@@ -30,22 +30,17 @@ const (
 
 // Ledger is safe for concurrent use, also by two processes.
 type Ledger struct {
-	log *audit.Log
-	dir string
-	// entries holds each container's latest record, less its mounts and env.
-	entries recorddir.Dir[entry]
-}
-
-type entry struct {
-	Latest  audit.Record `json:"latest"`
-	Written time.Time    `json:"written"`
+	log          *audit.Log
+	dir          string
+	entries      recorddir.Dir[audit.Progress]
+	onPrivileged func()
 }
 
 // New returns the ledger of a log. It lives beside the log, so that the two
-// fail together.
-func New(log *audit.Log) *Ledger {
-	dir := filepath.Join(filepath.Dir(log.Path), ".containers")
-	return &Ledger{log: log, dir: dir, entries: recorddir.New[entry](dir)}
+// fail together. onPrivileged is called for each privileged container that it records.
+func New(log *audit.Log, onPrivileged func()) *Ledger {
+	dir := audit.ProgressDir(log.Path)
+	return &Ledger{log: log, dir: dir, entries: recorddir.New[audit.Progress](dir), onPrivileged: onPrivileged}
 }
 
 // Inject writes the record of an injection.
@@ -58,15 +53,20 @@ func (l *Ledger) write(ctx context.Context, record audit.Record) error {
 	if err := l.log.Append(ctx, record); err != nil {
 		return err
 	}
-	record.Mounts, record.Env = nil, nil
-	// The record is in the log, which is what counts. Without its entry it may
-	// be written again.
-	_ = l.entries.Put(record.Container.ID, entry{Latest: record, Written: time.Now()})
+	l.remember(record)
 	return nil
 }
 
+func (l *Ledger) remember(record audit.Record) {
+	record.Mounts, record.Env = nil, nil
+	// The record is in the log, which is what counts. Without its entry it may
+	// be written again.
+	_ = l.entries.Put(record.Container.ID, audit.Progress{Latest: record, Written: time.Now()})
+}
+
 // Observe writes a start, a stop or a miss, and reports false if the log had it
-// already. A stop that overtook its start brings that along.
+// already. A stop that overtook its start brings that along, and so does
+// a privileged container's first record the event that says so.
 func (l *Ledger) Observe(ctx context.Context, record audit.Record) (bool, error) {
 	if err := os.MkdirAll(l.dir, 0o700); err != nil {
 		return false, err
@@ -79,6 +79,12 @@ func (l *Ledger) Observe(ctx context.Context, record audit.Record) (bool, error)
 
 	known, _ := l.entries.Get(record.Container.ID)
 	last := known.Latest.Event
+	if record.Privileged && !known.Latest.Privileged && !closes(last) {
+		if err := l.announce(ctx, record, known.Latest); err != nil {
+			return false, err
+		}
+	}
+	record.Privileged = record.Privileged || known.Latest.Privileged
 	if last == record.Event || closes(last) && record.Event != audit.Missed {
 		return false, nil
 	}
@@ -91,6 +97,22 @@ func (l *Ledger) Observe(ctx context.Context, record audit.Record) (bool, error)
 	}
 	err = l.write(ctx, record)
 	return err == nil, err
+}
+
+// announce writes that a container is privileged. Its entry stays at the event
+// that it had reached: an earlier release may have written the start already.
+func (l *Ledger) announce(ctx context.Context, record, latest audit.Record) error {
+	record.Event, record.Outcome, record.FinishedAt, record.ExitCode = audit.Privileged, "", time.Time{}, nil
+	if err := l.log.Append(ctx, record); err != nil {
+		return err
+	}
+	l.onPrivileged()
+	if latest.Event == "" {
+		latest = record
+	}
+	latest.Privileged = true
+	l.remember(latest)
+	return nil
 }
 
 func closes(event audit.Event) bool { return event == audit.Stop || event == audit.Missed }
@@ -111,7 +133,7 @@ func (l *Ledger) Settle(ctx context.Context, listedAt time.Time, exists func(id 
 		switch {
 		case errors.Is(readErr, recorddir.ErrDamaged), readErr == nil && closes(record.Event) && age > keepClosed:
 			err = errors.Join(err, l.entries.Delete(id))
-		case record.Event == audit.Start && age > 0, record.Event == audit.Inject && age > CreationLag:
+		case (record.Event == audit.Start || record.Event == audit.Privileged) && age > 0, record.Event == audit.Inject && age > CreationLag:
 			record.Event, record.Recovered = audit.Stop, true
 			_, writeErr := l.Observe(ctx, record)
 			err = errors.Join(err, writeErr)
