@@ -19,6 +19,8 @@ const (
 	batchSize = 4 << 20
 	// packedSize is enough for a node's own log, which is read in a pod that has nowhere to write.
 	packedSize = 16 << 20
+	// mergeWidth is how many batches of the temporary file are open at once.
+	mergeWidth = 64
 	// itemSize is about what an item takes beside its Data.
 	itemSize = 128
 )
@@ -36,7 +38,7 @@ func (a item) compare(b item) int {
 }
 
 // sorter is an external merge sort. Sorted batches are compressed and kept in
-// memory at first, and then in a temporary file.
+// memory, until they outgrow it and all move to a temporary file.
 type sorter struct {
 	batchRoom, packedRoom int
 
@@ -45,7 +47,6 @@ type sorter struct {
 	packer    *flate.Writer
 	packed    []io.Reader
 	file      *os.File
-	fileSize  int64
 }
 
 func newSorter() *sorter { return &sorter{batchRoom: batchSize, packedRoom: packedSize} }
@@ -56,49 +57,69 @@ func (s *sorter) add(it item) error {
 	if s.batchUsed += itemSize + len(it.Data); s.batchUsed < s.batchRoom {
 		return nil
 	}
-	return s.pack()
+	return s.packBatch()
 }
 
-func (s *sorter) pack() error {
+func (s *sorter) packBatch() error {
 	slices.SortFunc(s.batch, item.compare)
 	var packed bytes.Buffer
-	if s.packer == nil {
-		s.packer, _ = flate.NewWriter(nil, flate.BestSpeed) // Only a bad level fails.
-	}
-	s.packer.Reset(&packed)
-	encoder := gob.NewEncoder(s.packer)
-	for _, it := range s.batch {
-		if err := encoder.Encode(it); err != nil {
-			return err
+	err := s.pack(&packed, func(visit func(item) error) error {
+		for _, it := range s.batch {
+			if err := visit(it); err != nil {
+				return err
+			}
 		}
-	}
-	if err := s.packer.Close(); err != nil {
+		return nil
+	})
+	if err != nil {
 		return err
 	}
 	clear(s.batch)
 	s.batch, s.batchUsed = s.batch[:0], 0
+	s.packed = append(s.packed, bytes.NewReader(bytes.Clone(packed.Bytes())))
 	if s.packedRoom -= packed.Len(); s.packedRoom >= 0 {
-		s.packed = append(s.packed, bytes.NewReader(bytes.Clone(packed.Bytes())))
-	} else if err := s.spill(packed.Bytes()); err != nil {
-		return fmt.Errorf("this much input needs a temporary file; set TMPDIR to a folder with room for a tenth of its size: %w", err)
+		return nil
+	}
+	for i, batch := range s.packed {
+		if inMemory, ok := batch.(*bytes.Reader); ok {
+			if s.packed[i], err = s.spill(func(w io.Writer) error { _, err := inMemory.WriteTo(w); return err }); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }
 
-func (s *sorter) spill(packed []byte) (err error) {
+func (s *sorter) pack(w io.Writer, each func(visit func(item) error) error) error {
+	if s.packer == nil {
+		s.packer, _ = flate.NewWriter(nil, flate.BestSpeed) // Only a bad level fails.
+	}
+	buffered := bufio.NewWriter(w)
+	s.packer.Reset(buffered)
+	encoder := gob.NewEncoder(s.packer)
+	return cmp.Or(each(func(it item) error { return encoder.Encode(it) }), s.packer.Close(), buffered.Flush())
+}
+
+// spill appends to the temporary file, and returns a reader of what was written.
+func (s *sorter) spill(write func(io.Writer) error) (_ io.Reader, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("this much input needs a temporary file; set TMPDIR to a folder with room for a third of its size: %w", err)
+		}
+	}()
 	if s.file == nil {
 		if s.file, err = os.CreateTemp("", "gpugraft-audit-"); err != nil {
-			return err
+			return nil, err
 		}
 		// With no name it goes with the process, however that ends.
 		if err := os.Remove(s.file.Name()); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	n, err := s.file.Write(packed)
-	s.packed = append(s.packed, io.NewSectionReader(s.file, s.fileSize, int64(n)))
-	s.fileSize += int64(n)
-	return err
+	start, startErr := s.file.Seek(0, io.SeekCurrent)
+	writeErr := write(s.file)
+	end, endErr := s.file.Seek(0, io.SeekCurrent)
+	return io.NewSectionReader(s.file, start, end-start), cmp.Or(startErr, writeErr, endErr)
 }
 
 func (s *sorter) close() {
@@ -109,19 +130,33 @@ func (s *sorter) close() {
 
 // drain visits all items in order. It can be called once.
 func (s *sorter) drain(visit func(item) error) error {
-	if err := s.pack(); err != nil {
+	if err := s.packBatch(); err != nil {
 		return err
 	}
+	for s.file != nil && len(s.packed) > mergeWidth {
+		n := min(mergeWidth, len(s.packed)-mergeWidth+1)
+		merged, err := s.spill(func(w io.Writer) error {
+			return s.pack(w, func(visit func(item) error) error { return merge(s.packed[:n], visit) })
+		})
+		if err != nil {
+			return err
+		}
+		s.packed = append(s.packed[n:], merged)
+	}
+	s.batch, s.packer = nil, nil
+	return merge(s.packed, visit)
+}
+
+func merge(batches []io.Reader, visit func(item) error) error {
 	var open cursors
-	for _, packed := range s.packed {
-		c := &cursor{decoder: gob.NewDecoder(flate.NewReader(bufio.NewReader(packed)))}
+	for _, packed := range batches {
+		c := &cursor{decoder: gob.NewDecoder(flate.NewReader(packed))}
 		if more, err := c.next(); err != nil {
 			return err
 		} else if more {
 			heap.Push(&open, c)
 		}
 	}
-	s.batch, s.packer, s.packed = nil, nil, nil
 	for len(open) > 0 {
 		if err := visit(open[0].item); err != nil {
 			return err

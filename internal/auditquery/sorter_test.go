@@ -11,12 +11,13 @@ import (
 )
 
 func TestItemsAreSortedAcrossMemoryAndDisk(t *testing.T) {
-	s := &sorter{batchRoom: 50 * itemSize, packedRoom: 2000}
+	s := &sorter{batchRoom: 5 * itemSize, packedRoom: 2000}
 	defer s.close()
 	for _, n := range rand.Perm(1000) {
 		require.NoError(t, s.add(item{Time: hour(n / 10), Seq: uint64(n), Data: fmt.Append(nil, n)}))
 	}
-	require.Positive(t, s.fileSize)
+	require.NotNil(t, s.file)
+	require.Greater(t, len(s.packed), mergeWidth)
 	next := 0
 	require.NoError(t, s.drain(func(it item) error {
 		require.Equal(t, fmt.Sprint(next), string(it.Data))

@@ -107,7 +107,8 @@ func (u *unwrapper) open(object []byte, depth int) ([]byte, error) {
 
 // join returns a whole line, or nil while more of it is to come.
 func (u *unwrapper) join(origin string, chunk []byte, more bool) ([]byte, error) {
-	line := append(u.partial[origin], chunk...)
+	line := u.partial[origin]
+	line = append(line, chunk...)
 	delete(u.partial, origin)
 	if len(line) > maxLine {
 		return nil, errTooLong
