@@ -50,6 +50,7 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		newRunCommand(),
+		newAuditCommand(),
 		newSpecCommand(),
 		newSelfTestCommand(),
 		&cobra.Command{
