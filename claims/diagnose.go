@@ -1,0 +1,144 @@
+package claims
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/client-go/kubernetes"
+	draclient "k8s.io/dynamic-resource-allocation/client"
+
+	"github.com/gpugraft/gpugraft/claims/internal/breakage"
+	"github.com/gpugraft/gpugraft/internal/doctor"
+)
+
+// DiagnosisOptions configure a Diagnosis. One of a whole cluster needs only
+// DriverName, Connect and RefusedHandlers.
+type DiagnosisOptions struct {
+	DriverName, NodeName string
+	// Connect returns a nil client where no way to the API server was given.
+	Connect func() (kubernetes.Interface, error)
+	// RefusedHandlers, unless nil, matches the runtime handlers that get no GPU.
+	RefusedHandlers *regexp.Regexp
+
+	Host doctor.Host
+	// KubeletDir and StateDir are the node's paths.
+	KubeletDir, StateDir string
+	Driver               *doctor.Driver
+}
+
+// Diagnosis checks the cluster's API, the kubelet and the store. Its writes to
+// the API server are dry runs.
+type Diagnosis struct {
+	opts DiagnosisOptions
+
+	// Each is set by one check, for later ones.
+	server    atomic.Pointer[diagnosedServer]
+	extended  atomic.Bool
+	workloads atomic.Pointer[[]doctor.Workload]
+}
+
+// diagnosedServer is an API server that has answered.
+type diagnosedServer struct {
+	kubernetes.Interface
+	version *version.Version
+	// node is nil in the diagnosis of a cluster.
+	node *corev1.Node
+}
+
+// NewDiagnosis does no I/O.
+func NewDiagnosis(opts DiagnosisOptions) *Diagnosis { return &Diagnosis{opts: opts} }
+
+// NodeChecks are to be run once, and listed after the Driver's.
+func (d *Diagnosis) NodeChecks() []doctor.Check {
+	return append(d.apiChecks(),
+		doctor.Check{Name: "kubelet", IfStuck: doctor.StuckDisk, Run: d.checkKubelet},
+		doctor.Check{Name: "registration", Needs: "kubelet", After: doctor.DriverCheck, IfStuck: replaceDriverPod, Run: d.checkRegistration},
+		doctor.Check{Name: "rivals", After: "api", IfStuck: stuckAPIServer, Run: d.checkRivals},
+		doctor.Check{Name: "store", IfStuck: doctor.StuckDisk, Run: d.checkStore},
+	)
+}
+
+// ClusterChecks are to be run once. Workloads then has the details.
+func (d *Diagnosis) ClusterChecks() []doctor.Check {
+	return append(d.apiChecks(), doctor.Check{
+		Name: "workloads", Needs: "api", After: "extended-resources", Limit: breakage.Limit, IfStuck: stuckAPIServer, Run: d.checkWorkloads,
+	})
+}
+
+// Workloads returns what moving the cluster to gpugraft would affect.
+func (d *Diagnosis) Workloads() []doctor.Workload {
+	if found := d.workloads.Load(); found != nil {
+		return *found
+	}
+	return nil
+}
+
+func (d *Diagnosis) checkWorkloads(ctx context.Context) doctor.Outcome {
+	found, err := breakage.Find(ctx, d.server.Load().Interface, breakage.Options{
+		Driver: d.opts.DriverName, ExtendedResources: d.extended.Load(), RefusedHandlers: d.opts.RefusedHandlers,
+	})
+	d.workloads.Store(&found)
+	if err != nil {
+		return doctor.Failed("the list is not complete: "+err.Error(), "Use an account that may list these in all namespaces.")
+	}
+	broken := 0
+	for _, workload := range found {
+		if workload.Problems[0].Status == doctor.Fail {
+			broken++
+		}
+	}
+	const remedy = "Change each as its own remedy says, before its nodes move."
+	switch {
+	case broken > 0:
+		return doctor.Failed(fmt.Sprintf("%s would break, and %d more may", doctor.Count(broken, "object"), len(found)-broken), remedy)
+	case len(found) > 0:
+		return doctor.Warned(doctor.Count(len(found), "object")+" may break", remedy)
+	}
+	return doctor.Passed("no pod, template, claim or class would break")
+}
+
+// Parts has the store's records, and what the API server knows of the node.
+func (d *Diagnosis) Parts() []doctor.Part {
+	return []doctor.Part{{Name: "store", Gather: d.gatherRecords}, {Name: "cluster", Gather: d.gatherCluster}}
+}
+
+// gatherCluster leaves labels and annotations out, since anyone may have put anything there.
+func (d *Diagnosis) gatherCluster(ctx context.Context) ([]doctor.File, error) {
+	server := d.server.Load()
+	if server == nil {
+		return nil, errors.New("the check api did not pass")
+	}
+	info := server.node.Status.NodeInfo
+	versions, err := doctor.JSONFile("versions.json", map[string]string{
+		"apiServer": server.version.String(), "kubelet": info.KubeletVersion, "runtime": info.ContainerRuntimeVersion, "kernel": info.KernelVersion, "os": info.OSImage,
+	})
+	files := []doctor.File{versions}
+	published, listErr := server.slices(ctx)
+	for _, slice := range published {
+		if slice.Spec.Driver == d.opts.DriverName {
+			slice.ObjectMeta = metav1.ObjectMeta{Name: slice.Name, Generation: slice.Generation, CreationTimestamp: slice.CreationTimestamp}
+			file, encodeErr := doctor.JSONFile("slices/"+slice.Name+".json", slice)
+			files, err = append(files, file), errors.Join(err, encodeErr)
+		}
+	}
+	return files, errors.Join(err, listErr)
+}
+
+// slices returns the node's, of all drivers.
+func (s *diagnosedServer) slices(ctx context.Context) ([]resourceapi.ResourceSlice, error) {
+	list, err := draclient.New(s.Interface).ResourceSlices().List(ctx, metav1.ListOptions{
+		FieldSelector: fields.OneTermEqualSelector(resourceapi.ResourceSliceSelectorNodeName, s.node.Name).String(),
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list the node's ResourceSlices: %w", err)
+	}
+	return list.Items, nil
+}

@@ -1,0 +1,124 @@
+// Package breakage lists what would stop working if a cluster's GPU nodes moved
+// from NVIDIA's device plugin or DRA driver to gpugraft.
+//
+// It holds one page of a list at a time, and keeps only what it has to report
+// and which claims ask for GPUs.
+package breakage
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/gpugraft/gpugraft/internal/doctor"
+)
+
+// Limit is the time for all the lists of a large cluster.
+const Limit = 10 * time.Minute
+
+// Options say what gpugraft would be like on the cluster.
+type Options struct {
+	Driver string
+	// ExtendedResources is whether a DeviceClass can serve a limit.
+	ExtendedResources bool
+	// RefusedHandlers, unless nil, matches the runtime handlers that get no GPU.
+	RefusedHandlers *regexp.Regexp
+}
+
+type object struct{ kind, namespace, name string }
+
+func objectOf(kind string, meta metav1.ObjectMeta) object {
+	return object{kind, meta.Namespace, meta.Name}
+}
+
+type finder struct {
+	Options
+	// handlers has each RuntimeClass's.
+	handlers map[string]string
+	// gpuClasses are the DeviceClasses of GPUs, and served the limits that they stand for.
+	gpuClasses, served map[string]bool
+	// lackingClasses has the name and selectors of those for what gpugraft lacks.
+	lackingClasses map[string]string
+	// claims has the claims and templates that ask for NVIDIA's devices, with their problems.
+	claims map[object][]doctor.Result
+	// jobOwners has the Jobs that have a controller.
+	jobOwners map[object]object
+	found     map[object]*doctor.Workload
+}
+
+// Find returns the objects in the order of their names, each with its failures
+// ahead of its warnings. A list that fails costs only what it would have shown.
+func Find(ctx context.Context, client kubernetes.Interface, opts Options) ([]doctor.Workload, error) {
+	f := &finder{
+		Options: opts, handlers: map[string]string{}, gpuClasses: map[string]bool{"gpu.nvidia.com": true, "mig.nvidia.com": true}, served: map[string]bool{},
+		lackingClasses: map[string]string{}, claims: map[object][]doctor.Result{}, jobOwners: map[object]object{}, found: map[object]*doctor.Workload{},
+	}
+	err := f.visitAll(ctx, client)
+	var all []doctor.Workload
+	for _, key := range slices.SortedFunc(maps.Keys(f.found), func(a, b object) int {
+		return cmp.Or(cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.name, b.name), cmp.Compare(a.kind, b.kind))
+	}) {
+		workload := *f.found[key]
+		slices.SortFunc(workload.Problems, func(a, b doctor.Result) int {
+			return cmp.Or(cmp.Compare(a.Status, b.Status), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Detail, b.Detail))
+		})
+		all = append(all, workload)
+	}
+	return all, err
+}
+
+// note adds to what is known of an owner, whose pods mostly repeat its template.
+func (f *finder) note(owner object, pods int, problems []doctor.Result) {
+	if len(problems) == 0 {
+		return
+	}
+	if f.found[owner] == nil {
+		f.found[owner] = &doctor.Workload{Kind: owner.kind, Namespace: owner.namespace, Name: owner.name}
+	}
+	workload := f.found[owner]
+	workload.Pods += pods
+	for _, problem := range problems {
+		if !slices.Contains(workload.Problems, problem) {
+			workload.Problems = append(workload.Problems, problem)
+		}
+	}
+}
+
+// ownerOf returns the object whose manifest someone would have to edit.
+func (f *finder) ownerOf(kind string, meta metav1.ObjectMeta) object {
+	controller := metav1.GetControllerOfNoCopy(&meta)
+	// A static pod's controller is its Node.
+	if controller == nil || controller.Kind == "Node" {
+		return objectOf(kind, meta)
+	}
+	owner := object{controller.Kind, meta.Namespace, controller.Name}
+	// A Deployment names its ReplicaSets so, which saves listing all the old ones.
+	if name, ok := strings.CutSuffix(owner.name, "-"+meta.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); ok && owner.kind == "ReplicaSet" {
+		return object{"Deployment", meta.Namespace, name}
+	}
+	return cmp.Or(f.jobOwners[owner], owner)
+}
+
+func (f *finder) visitTemplate(kind string, meta metav1.ObjectMeta, template corev1.PodTemplateSpec) {
+	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	pod.Namespace = meta.Namespace
+	owner := objectOf(kind, meta)
+	f.note(cmp.Or(f.jobOwners[owner], owner), 0, f.podProblems(pod))
+}
+
+func failure(rule, detail, remedy string) doctor.Result {
+	return doctor.Result{Name: rule, Outcome: doctor.Failed(detail, remedy)}
+}
+
+func warning(rule, detail, remedy string) doctor.Result {
+	return doctor.Result{Name: rule, Outcome: doctor.Warned(detail, remedy)}
+}

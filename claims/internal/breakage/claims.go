@@ -1,0 +1,117 @@
+package breakage
+
+import (
+	"encoding/json"
+	"regexp"
+	"slices"
+	"strings"
+
+	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpugraft/gpugraft/claims/internal/allocation"
+	"github.com/gpugraft/gpugraft/claims/internal/config"
+	"github.com/gpugraft/gpugraft/claims/internal/rivals"
+	"github.com/gpugraft/gpugraft/internal/doctor"
+)
+
+const (
+	claimKind    = "ResourceClaim"
+	templateKind = "ResourceClaimTemplate"
+
+	stayBehind = "Keep the nodes of such pods on NVIDIA's DRA driver."
+)
+
+// These match the names of classes and drivers, and the text of selectors.
+var (
+	computeDomain = regexp.MustCompile(`compute-domain[\w-]*\.nvidia\.com`)
+	vfio          = regexp.MustCompile(`vfio\.gpu\.nvidia\.com|nvidia\.com["']\]\.type\s*==\s*["']vfio["']`)
+)
+
+func lacking(text string) []doctor.Result {
+	switch {
+	case computeDomain.MatchString(text):
+		return []doctor.Result{failure("compute-domain", "gpugraft has no compute domains", stayBehind)}
+	case vfio.MatchString(text):
+		return []doctor.Result{failure("vfio", "gpugraft passes no GPU through with VFIO", stayBehind)}
+	}
+	return nil
+}
+
+func withExpressions(name string, selectors []resourceapi.DeviceSelector) string {
+	for _, selector := range selectors {
+		if selector.CEL != nil {
+			name += " " + selector.CEL.Expression
+		}
+	}
+	return name
+}
+
+func (f *finder) visitClass(class *resourceapi.DeviceClass) {
+	text := withExpressions(class.Name, class.Spec.Selectors)
+	// NVIDIA's chart makes such classes whether or not anything uses them.
+	problems := lacking(text)
+	for i := range problems {
+		problems[i].Status = doctor.Warn
+	}
+	if len(problems) > 0 {
+		f.lackingClasses[class.Name] = text
+	} else {
+		for _, block := range class.Spec.Config {
+			problems = append(problems, f.configProblems(resourceapi.AllocationConfigSourceClass, nil, block.DeviceConfiguration)...)
+		}
+	}
+	if strings.Contains(text, rivals.OfficialDriver) || strings.Contains(text, f.Driver) {
+		f.gpuClasses[class.Name] = true
+		f.served[resourceapi.ResourceDeviceClassPrefix+class.Name] = true
+		if name := class.Spec.ExtendedResourceName; name != nil {
+			f.served[*name] = true
+		}
+	}
+	f.note(objectOf("DeviceClass", class.ObjectMeta), 0, problems)
+}
+
+func (f *finder) visitClaim(kind string, meta metav1.ObjectMeta, devices resourceapi.DeviceClaim) {
+	var problems []doctor.Result
+	gpus := false
+	ask := func(class string, selectors []resourceapi.DeviceSelector) {
+		gpus = gpus || f.gpuClasses[class]
+		problems = append(problems, lacking(withExpressions(class+" "+f.lackingClasses[class], selectors))...)
+	}
+	for _, request := range devices.Requests {
+		if request.Exactly != nil {
+			ask(request.Exactly.DeviceClassName, request.Exactly.Selectors)
+		}
+		for _, choice := range request.FirstAvailable {
+			ask(choice.DeviceClassName, choice.Selectors)
+		}
+	}
+	for _, block := range devices.Config {
+		problems = append(problems, f.configProblems(resourceapi.AllocationConfigSourceClaim, block.Requests, block.DeviceConfiguration)...)
+	}
+	if gpus || len(problems) > 0 {
+		f.claims[objectOf(kind, meta)] = problems
+	}
+	// One that was made for a pod is reported with that pod.
+	if owner := metav1.GetControllerOfNoCopy(&meta); owner == nil || owner.Kind != "Pod" {
+		f.note(objectOf(kind, meta), 0, problems)
+	}
+}
+
+func (f *finder) configProblems(source resourceapi.AllocationConfigSource, requests []string, block resourceapi.DeviceConfiguration) []doctor.Result {
+	if block.Opaque == nil {
+		return nil
+	}
+	if !slices.Contains([]string{f.Driver, rivals.OfficialDriver}, block.Opaque.Driver) {
+		return lacking(block.Opaque.Driver)
+	}
+	var header metav1.TypeMeta
+	if json.Unmarshal(block.Opaque.Parameters.Raw, &header) == nil && header.Kind == "VfioDeviceConfig" {
+		return lacking("vfio.gpu.nvidia.com")
+	}
+	_, err := config.Parse(allocation.Allocation{Config: []resourceapi.DeviceAllocationConfiguration{{Source: source, Requests: requests, DeviceConfiguration: block}}})
+	if err != nil {
+		return []doctor.Result{failure("config", "gpugraft refuses "+err.Error(), "Correct that field: see docs/claims.md. A claim or a template has to be made anew.")}
+	}
+	return nil
+}

@@ -1,0 +1,85 @@
+package breakage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	draclient "k8s.io/dynamic-resource-allocation/client"
+
+	"github.com/gpugraft/gpugraft/claims/internal/pods"
+)
+
+const pageSize = 500
+
+// visitAll goes from what is referred to, to what refers to it.
+func (f *finder) visitAll(ctx context.Context, client kubernetes.Interface) error {
+	dra, apps, batch := draclient.New(client), client.AppsV1(), client.BatchV1()
+	return errors.Join(
+		each(ctx, "RuntimeClasses", client.NodeV1().RuntimeClasses().List, func(c *nodev1.RuntimeClass) { f.handlers[c.Name] = c.Handler }),
+		each(ctx, "DeviceClasses", dra.DeviceClasses().List, f.visitClass),
+		each(ctx, "ResourceClaimTemplates", dra.ResourceClaimTemplates("").List, func(t *resourceapi.ResourceClaimTemplate) {
+			f.visitClaim(templateKind, t.ObjectMeta, t.Spec.Spec.Devices)
+		}),
+		each(ctx, "ResourceClaims", dra.ResourceClaims("").List, func(c *resourceapi.ResourceClaim) { f.visitClaim(claimKind, c.ObjectMeta, c.Spec.Devices) }),
+		each(ctx, "Deployments", apps.Deployments("").List, func(d *appsv1.Deployment) { f.visitTemplate("Deployment", d.ObjectMeta, d.Spec.Template) }),
+		each(ctx, "StatefulSets", apps.StatefulSets("").List, func(s *appsv1.StatefulSet) { f.visitTemplate("StatefulSet", s.ObjectMeta, s.Spec.Template) }),
+		each(ctx, "DaemonSets", apps.DaemonSets("").List, func(d *appsv1.DaemonSet) { f.visitTemplate("DaemonSet", d.ObjectMeta, d.Spec.Template) }),
+		each(ctx, "CronJobs", batch.CronJobs("").List, func(c *batchv1.CronJob) { f.visitTemplate("CronJob", c.ObjectMeta, c.Spec.JobTemplate.Spec.Template) }),
+		each(ctx, "Jobs", batch.Jobs("").List, f.visitJob),
+		each(ctx, "Pods", client.CoreV1().Pods("").List, func(p *corev1.Pod) {
+			if pods.Live(p) {
+				f.note(f.ownerOf("Pod", p.ObjectMeta), 1, f.podProblems(p))
+			}
+		}),
+	)
+}
+
+func (f *finder) visitJob(job *batchv1.Job) {
+	if metav1.GetControllerOfNoCopy(job) != nil {
+		f.jobOwners[objectOf("Job", job.ObjectMeta)] = f.ownerOf("Job", job.ObjectMeta)
+	}
+	if !slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
+		return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue
+	}) {
+		f.visitTemplate("Job", job.ObjectMeta, job.Spec.Template)
+	}
+}
+
+type page interface {
+	runtime.Object
+	GetContinue() string
+}
+
+// each visits a list's items. A kind that is not served has none.
+func each[P page, Item runtime.Object](ctx context.Context, kinds string, list func(context.Context, metav1.ListOptions) (P, error), visit func(Item)) error {
+	for options := (metav1.ListOptions{Limit: pageSize}); ; {
+		current, err := list(ctx, options)
+		if apierrors.IsNotFound(err) {
+			return nil
+		}
+		if err == nil {
+			err = meta.EachListItem(current, func(item runtime.Object) error {
+				visit(item.(Item))
+				return nil
+			})
+		}
+		if err != nil {
+			return fmt.Errorf("list the %s: %w", kinds, err)
+		}
+		if options.Continue = current.GetContinue(); options.Continue == "" {
+			return nil
+		}
+	}
+}

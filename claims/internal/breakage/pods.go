@@ -1,0 +1,145 @@
+package breakage
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpugraft/gpugraft/claims/internal/rivals"
+	"github.com/gpugraft/gpugraft/internal/device"
+	"github.com/gpugraft/gpugraft/internal/doctor"
+)
+
+const useAClaim = "Give the container a claim: see deploy/examples/one-gpu.yaml."
+
+// namedAfterModel matches the resources of device plugins that name a GPU after
+// its model or its passthrough. Network cards live under nvidia.com too.
+var namedAfterModel = regexp.MustCompile(`(?i)^nvidia\.com/([pv]gpu|grid|nvidia|tesla|rtx|(g[abhpv]|ad|tu|[abhlptv])\d+)`)
+
+func (f *finder) podProblems(pod *corev1.Pod) []doctor.Result {
+	problems, gpus := f.claimProblems(pod)
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		limited := false
+		for name, amount := range container.Resources.Limits {
+			if name := string(name); !amount.IsZero() && (rivals.IsGPUResource(name) || namedAfterModel.MatchString(name) || f.served[name]) {
+				limited = true
+				problems = append(problems, f.limitProblems(container.Name, name)...)
+			}
+		}
+		if gpus = gpus || limited; !limited && len(container.Resources.Claims) == 0 && asksToolkit(container) {
+			problems = append(problems, failure("visible-devices",
+				fmt.Sprintf("the container %s asks for GPUs by %s alone, which only the toolkit heeds", container.Name, device.NoToolkitDevices.Name),
+				useAClaim+" A monitor takes one with admin access: see docs/migration.md."))
+		}
+	}
+	return slices.Concat(problems, f.runtimeProblems(pod.Spec.RuntimeClassName, gpus), annotationProblems(pod.Annotations), selectorProblems(pod.Spec))
+}
+
+// claimProblems returns those of the pod's claims, and whether any asks for NVIDIA's devices.
+func (f *finder) claimProblems(pod *corev1.Pod) (problems []doctor.Result, gpus bool) {
+	for _, use := range pod.Spec.ResourceClaims {
+		var source object
+		if use.ResourceClaimName != nil {
+			source = object{claimKind, pod.Namespace, *use.ResourceClaimName}
+		} else if use.ResourceClaimTemplateName != nil {
+			source = object{templateKind, pod.Namespace, *use.ResourceClaimTemplateName}
+		}
+		inherited, known := f.claims[source]
+		// The template may have gone or been mended since it was copied.
+		for _, status := range pod.Status.ResourceClaimStatuses {
+			if status.Name == use.Name && status.ResourceClaimName != nil {
+				if own, ok := f.claims[object{claimKind, pod.Namespace, *status.ResourceClaimName}]; ok {
+					inherited, known = own, true
+				}
+			}
+		}
+		gpus = gpus || known
+		for _, problem := range inherited {
+			problem.Detail = fmt.Sprintf("it uses the %s %s: %s", source.kind, source.name, problem.Detail)
+			problems = append(problems, problem)
+		}
+	}
+	return problems, gpus
+}
+
+func (f *finder) limitProblems(container, resource string) []doctor.Result {
+	limit := fmt.Sprintf("the container %s has the limit %s", container, resource)
+	whole, partition := resource == "nvidia.com/gpu", strings.HasPrefix(resource, "nvidia.com/mig-") && !strings.HasSuffix(resource, ".shared")
+	switch {
+	case !whole && !partition && !f.served[resource]:
+		return []doctor.Result{failure("other-resource", limit+", which only a device plugin offers", "Use a claim that selects the model or asks for sharing: see docs/claims.md.")}
+	case !f.ExtendedResources:
+		return []doctor.Result{failure("limit", limit+", and this cluster lacks DRA extended resources", "Upgrade to Kubernetes 1.36 first. Or else: "+useAClaim)}
+	case partition && !f.served[resource]:
+		return []doctor.Result{warning("limit", limit+", for which there is no DeviceClass yet", "See that a DeviceClass selects that profile and has that extendedResourceName, or use a claim.")}
+	}
+	return nil
+}
+
+// asksToolkit goes by the last entry, as the runtime does.
+func asksToolkit(container corev1.Container) bool {
+	for _, variable := range slices.Backward(container.Env) {
+		if variable.Name == device.NoToolkitDevices.Name {
+			return variable.ValueFrom != nil || !slices.Contains([]string{"", "none", device.NoToolkitDevices.Value}, variable.Value)
+		}
+	}
+	return false
+}
+
+func (f *finder) runtimeProblems(class *string, gpus bool) []doctor.Result {
+	if class == nil {
+		return nil
+	}
+	switch handler := cmp.Or(f.handlers[*class], *class); {
+	case gpus && f.RefusedHandlers != nil && f.RefusedHandlers.MatchString(handler):
+		return []doctor.Result{failure("sandbox", "it wants GPUs under the runtime handler "+handler+", to which NRI cannot give any",
+			"Run it under runc or crun, or keep its nodes on NVIDIA's plugin.")}
+	case strings.HasPrefix(handler, "nvidia"):
+		return []doctor.Result{failure("runtime-class", "its RuntimeClass "+*class+" stops working when the toolkit goes",
+			"Drop runtimeClassName, or make that RuntimeClass anew with the handler runc or crun.")}
+	}
+	return nil
+}
+
+func annotationProblems(annotations map[string]string) (problems []doctor.Result) {
+	for key, value := range annotations {
+		if domain, _, _ := strings.Cut(key, "/"); strings.HasSuffix(domain, "cdi.k8s.io") && strings.Contains(value, "nvidia.com/") {
+			problems = append(problems, failure("cdi", "the annotation "+key+" names a CDI device, and gpugraft writes no CDI files", useAClaim))
+		}
+	}
+	return problems
+}
+
+func selectorProblems(spec corev1.PodSpec) (problems []doctor.Result) {
+	labels := slices.Collect(maps.Keys(spec.NodeSelector))
+	if spec.Affinity != nil && spec.Affinity.NodeAffinity != nil {
+		var terms []corev1.NodeSelectorTerm
+		if required := spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution; required != nil {
+			terms = slices.Clone(required.NodeSelectorTerms)
+		}
+		for _, preferred := range spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution {
+			terms = append(terms, preferred.Preference)
+		}
+		for _, term := range terms {
+			for _, expression := range term.MatchExpressions {
+				labels = append(labels, expression.Key)
+			}
+		}
+	}
+	for _, label := range labels {
+		// The GPU Operator or the administrator sets these two, and they stay.
+		stays := label == "nvidia.com/gpu.present" || strings.HasPrefix(label, "nvidia.com/gpu.deploy.")
+		if discoveredLabel.MatchString(label) && !stays {
+			problems = append(problems, warning("selector", "it selects nodes by "+label+", which GPU Feature Discovery sets",
+				"Keep that running on its own, or select on the claim's attributes: see docs/migration.md."))
+		}
+	}
+	return problems
+}
+
+var discoveredLabel = regexp.MustCompile(`^nvidia\.com/(gpu\.|cuda\.|gfd\.|vgpu\.|mig-|mig\.(capable|strategy)|mps\.capable)`)
