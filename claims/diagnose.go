@@ -98,7 +98,7 @@ func (d *Diagnosis) checkWorkloads(ctx context.Context) doctor.Outcome {
 	const remedy = "Change each as its own remedy says, before its nodes move."
 	switch {
 	case broken > 0:
-		return doctor.Failed(fmt.Sprintf("%s would break, and %d more may", doctor.Count(broken, "object"), len(found)-broken), remedy)
+		return doctor.Failed(doctor.Count(broken, "object")+" would break", remedy)
 	case len(found) > 0:
 		return doctor.Warned(doctor.Count(len(found), "object")+" may break", remedy)
 	}
