@@ -84,26 +84,29 @@ func (d *Diagnosis) checkNVML(ctx context.Context) doctor.Outcome {
 	log, heard := logrus.New(), &reasonHook{}
 	log.SetOutput(io.Discard)
 	log.AddHook(heard)
-	opts := d.opts
-	opts.StagingDir, opts.Log = *d.scratch.Load(), log
-	manager := NewManager(opts)
+	// It gets only what a scan needs, and no other folder in which it could write.
+	manager := NewManager(Options{
+		HostRoot: d.opts.HostRoot, DriverRoot: d.opts.DriverRoot, StagingDir: *d.scratch.Load(),
+		ProbeCommand: d.opts.ProbeCommand, ProbeTimeout: d.opts.ProbeTimeout, Log: log,
+	})
 	if err := manager.Scan(ctx); err != nil {
 		return doctor.FailedWith(err, stuckDriver)
 	}
 	inventory, _ := manager.Inventory()
+	listed := inventory.GPUs
 	var absent []string
-	for _, card := range kernel.Cards(opts.HostRoot) {
-		if _, ok := inventory.Find(func(gpu device.GPU) bool { return strings.EqualFold(gpu.PCIAddress, card.PCIAddress) }); !ok {
+	for _, card := range kernel.Cards(d.opts.HostRoot) {
+		if !slices.ContainsFunc(listed, func(gpu device.GPU) bool { return strings.EqualFold(gpu.PCIAddress, card.PCIAddress) }) {
 			absent = append(absent, "the card at "+card.PCIAddress+" cannot be offered")
 		}
 	}
-	if len(absent) == 0 && len(inventory.GPUs) == 0 {
+	if len(absent) == 0 && len(listed) == 0 {
 		absent = []string{"NVML lists no GPU"}
 	}
 	if len(absent) > 0 {
 		return doctor.Failed(strings.Join(slices.Concat(absent, heard.all()), "; "), "See `nvidia-smi` and `dmesg` on the node. A GPU that has fallen off the bus needs a reboot, and service if it does so again.")
 	}
-	return doctor.Passed("NVML lists " + doctor.Count(len(inventory.GPUs), "GPU"))
+	return doctor.Passed("NVML lists " + doctor.Count(len(listed), "GPU"))
 }
 
 // reasonHook collects why GPUs are left out, which a Manager only logs.

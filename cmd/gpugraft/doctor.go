@@ -87,6 +87,7 @@ func (f *doctorFlags) validate(out io.Writer) error {
 		check(f.output == "text" || f.output == "json", "--output must be text or json, not %q", f.output),
 		check(f.timeout > 0, "--timeout must be above zero, not %s", f.timeout.String()),
 		check(f.linger >= 0, "--linger must not be negative, as %s is", f.linger.String()),
+		check(f.kubeContext == "" || f.cluster || f.kubeconfig != "", "--context %s needs --cluster or --kubeconfig", f.kubeContext),
 		check(f.bundle == "" || !f.cluster, "--bundle %s is of a node, and does not go with --cluster", f.bundle),
 		check(f.bundle != "-" || !isTerminalDevice(out), "--bundle %s does not write to a terminal; redirect it, and leave -t out of kubectl exec", f.bundle),
 	)

@@ -37,6 +37,7 @@ func TestDoctorNamesBadSettings(t *testing.T) {
 		"--timeout must be above zero":         {"--timeout=0s"},
 		"--linger must not be negative":        {"--linger=-1s"},
 		"--state-dir must be an absolute path": {"--state-dir=state"},
+		"needs --cluster or --kubeconfig":      {"--context=other"},
 		"does not go with --cluster":           {"--cluster", "--bundle=-"},
 		"in a pod, use --bundle -":             {"--bundle=" + t.TempDir() + "/absent/bundle.tar.gz"},
 	} {
