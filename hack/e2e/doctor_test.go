@@ -104,12 +104,12 @@ func TestDoctorInTheDriversPodPassesAndItsBundleHasNoSecret(t *testing.T) {
 	for _, want := range []string{
 		"/doctor.json", "NVRM version", "/store/pods/" + string(p.UID), "/cluster/slices/", "/runtime/runtime.json", "/logs/gpugraft-", "Found the GPUs", `"event":"inject"`, uuid,
 	} {
-		assert.True(t, strings.Contains(text, want), "the bundle lacks %q", want)
+		assert.Contains(t, text, want)
 	}
 	token, err := os.ReadFile(node.NodePath(fmt.Sprintf("/proc/%d/root/var/run/secrets/kubernetes.io/serviceaccount/token", s.driver().PID)))
 	require.NoError(t, err)
 	for _, unwanted := range []string{secret, string(token), "PRIVATE KEY"} {
-		assert.False(t, strings.Contains(text, unwanted), "the bundle has %q", unwanted)
+		assert.NotContains(t, text, unwanted)
 	}
 
 	mend := s.breakDisk(stateDir+"/claims", 0)

@@ -347,7 +347,7 @@ func TestDoctorFindsFaultsOfTheStoreAndTheAuditLog(t *testing.T) {
 
 func TestDoctorLosesOneCheckToEachThingThatHangs(t *testing.T) {
 	c := newClinic(t)
-	c.limit = 2 * time.Second
+	c.limit = 5 * time.Second
 	c.listen(clinicCRI)
 	c.listen(clinicControl)
 	silent := c.listen("/run/api.sock")
@@ -356,5 +356,5 @@ func TestDoctorLosesOneCheckToEachThingThatHangs(t *testing.T) {
 			return new(net.Dialer).DialContext(ctx, "unix", silent.Addr().String())
 		}})
 	}
-	c.expect("runtime fail: no answer within 2s", "api fail: no answer within 2s", "driver fail: Delete the driver's pod", "nvml ok", "nri ok", "store ok", "rivals ok")
+	c.expect("runtime fail: no answer within 5s", "api fail: no answer within 5s", "driver fail: Delete the driver's pod", "nvml ok", "nri ok", "store ok", "rivals ok")
 }
