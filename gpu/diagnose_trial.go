@@ -93,7 +93,7 @@ func (d *Diagnosis) checkNVML(ctx context.Context) doctor.Outcome {
 		return doctor.FailedWith(err, stuckDriver)
 	}
 	inventory, _ := manager.Inventory()
-	listed := inventory.GPUs
+	listed := inventory.Present()
 	var absent []string
 	for _, card := range kernel.Cards(d.opts.HostRoot) {
 		if !slices.ContainsFunc(listed, func(gpu device.GPU) bool { return strings.EqualFold(gpu.PCIAddress, card.PCIAddress) }) {

@@ -1,12 +1,17 @@
-// Package gpu speaks for the NVIDIA driver: which GPUs the node has, and which
-// edits give some of them to a container. It knows nothing of Kubernetes or NRI.
+// Package gpu speaks for the NVIDIA driver: which GPUs the node has, how they are
+// partitioned and shared, whether they are healthy, and which edits give some of
+// them to a container. It knows nothing of Kubernetes or NRI.
 //
 // A Manager watches the kernel's files. Whenever they change it finds the
 // libraries of the loaded module, stages a copy of them, and asks NVML for the
-// inventory. The result is kept in memory, so Inventory and Edits never wait
-// for it. Copies that no container has mounted any more are removed.
+// inventory. The result is kept in memory, so Inventory, Edits and Grant never
+// wait for it. Copies that no container has mounted any more are removed.
+//
+// Prepare changes the hardware in steps that combine: the MIG mode, a partition,
+// the card's settings, an MPS daemon. Each change is noted before it is made.
+// Release and Collect undo the noted changes that nobody needs, and no others.
 //
 // NVML is never loaded into this process. It cannot be unloaded, a missing
 // symbol kills its caller, its calls can hang, and an open handle pins the
-// kernel module. It runs in a child that calls Probe and exits.
+// kernel module. It runs in children that call Probe.
 package gpu

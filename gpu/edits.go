@@ -26,8 +26,11 @@ const (
 // request is one container's wish, and the state of the driver that serves it.
 type request struct {
 	*snapshot
-	opts      Options
+	opts Options
+	uses []device.Use
+	// gpus are the cards of the uses, and caps the nodes that give parts of them.
 	gpus      []device.GPU
+	caps      []kernel.Node
 	container device.Container
 	options   device.Options
 }
@@ -35,23 +38,37 @@ type request struct {
 // Edits returns all that a container needs to use the GPUs with the given UUIDs,
 // with today's device numbers, and with all that any of the options ask for. It
 // never calls NVML, but looks at a few of the node's files, and may write some.
-func (m *Manager) Edits(uuids []string, container device.Container, options ...device.Options) (edits device.Edits, err error) {
-	r := request{snapshot: m.current.Load(), opts: m.opts, container: container}
+func (m *Manager) Edits(uuids []string, container device.Container, options ...device.Options) (device.Edits, error) {
+	var uses []device.Use
+	for _, uuid := range uuids {
+		uses = append(uses, device.Use{Device: device.Device{UUID: uuid}})
+	}
+	return m.edits(uses, container, options)
+}
+
+// Grant is Edits for prepared uses of any kind of device.
+func (m *Manager) Grant(uses []device.Use, container device.Container) (device.Edits, error) {
+	return m.edits(uses, container, nil)
+}
+
+func (m *Manager) edits(uses []device.Use, container device.Container, options []device.Options) (edits device.Edits, err error) {
+	r := request{snapshot: m.current.Load(), opts: m.opts, container: container, uses: uses}
 	if r.err != nil {
 		return device.Edits{}, r.err
-	}
-	// Two requests may name one GPU, and NRI rejects a repeated path.
-	for _, uuid := range slices.Compact(slices.Sorted(slices.Values(uuids))) {
-		gpu, ok := r.inventory.Find(func(gpu device.GPU) bool { return gpu.UUID == uuid })
-		if !ok {
-			return device.Edits{}, fmt.Errorf("%s is no longer available on this node; check nvidia-smi there, and recreate the pod", uuid)
-		}
-		r.gpus = append(r.gpus, gpu)
 	}
 	r.options.Capabilities, edits.Warning = capabilitiesOf(container)
 	for _, more := range options {
 		r.options = r.options.With(more)
 	}
+	for _, use := range uses {
+		if err := m.addUse(&r, use); err != nil {
+			return device.Edits{}, err
+		}
+	}
+	// Two requests may name one GPU, and NRI rejects a repeated path.
+	slices.SortFunc(r.gpus, func(a, b device.GPU) int { return strings.Compare(a.UUID, b.UUID) })
+	slices.SortFunc(r.caps, func(a, b kernel.Node) int { return int(a.Minor - b.Minor) })
+	r.gpus, r.caps = slices.Compact(r.gpus), slices.Compact(r.caps)
 
 	tree, err := treeMount(container.MountPoints)
 	if err == nil {
@@ -64,7 +81,31 @@ func (m *Manager) Edits(uuids []string, container device.Container, options ...d
 		return device.Edits{}, err
 	}
 	edits.Env = r.environment(tree + "/" + driverfiles.LibDir)
+	if err := r.addMPS(m.mps, &edits); err != nil {
+		return device.Edits{}, err
+	}
 	return edits, nil
+}
+
+func (m *Manager) addUse(r *request, use device.Use) error {
+	card, err := r.cardOf(use.Device)
+	if err != nil {
+		return err
+	}
+	card = m.withLiveMinor(card)
+	r.gpus, r.options = append(r.gpus, card), r.options.With(use.Options)
+	var caps []kernel.Node
+	switch partitioned := card.MIG != nil && card.MIG.Enabled; {
+	case use.IsPartition():
+		caps, err = m.partitionNodes(r.snapshot, card, use.Device)
+	case use.AdminAccess && (use.Monitor || partitioned):
+		caps = make([]kernel.Node, 1)
+		caps[0], err = r.kernel.MonitorNode(m.opts.HostRoot)
+	case partitioned && !m.switched(card):
+		err = fmt.Errorf("%s is no longer available whole: it is in MIG mode; recreate the pod", card.UUID)
+	}
+	r.caps = append(r.caps, caps...)
+	return err
 }
 
 // capabilitiesOf only warns of a name that it does not know: the variable is
@@ -93,6 +134,7 @@ func (r request) deviceNodes() ([]specs.LinuxDevice, error) {
 	for _, gpu := range r.gpus {
 		add(fmt.Sprint("nvidia", gpu.Minor), r.kernel.Major, int64(gpu.Minor))
 	}
+	nodes = append(nodes, r.caps...)
 	add("nvidiactl", r.kernel.Major, controlMinor)
 	add("nvidia-uvm", r.kernel.UVMMajor, uvmMinor)
 	add("nvidia-uvm-tools", r.kernel.UVMMajor, uvmToolsMinor)
@@ -102,7 +144,10 @@ func (r request) deviceNodes() ([]specs.LinuxDevice, error) {
 	// The runtime would make them inside a volume at /dev/dri.
 	if r.has(device.Graphics) && !slices.ContainsFunc(r.container.MountPoints, func(volume string) bool { return within(volume, "/dev/dri") }) {
 		for _, gpu := range r.gpus {
-			nodes = append(nodes, kernel.DRMNodes(r.opts.HostRoot, gpu.PCIAddress)...)
+			// These belong to the whole card, so a partition does not bring them.
+			if slices.ContainsFunc(r.uses, func(use device.Use) bool { return use.UUID == gpu.UUID }) {
+				nodes = append(nodes, kernel.DRMNodes(r.opts.HostRoot, gpu.PCIAddress)...)
+			}
 		}
 	}
 	for _, extra := range r.options.ExtraDevices {

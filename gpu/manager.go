@@ -9,15 +9,20 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/gpugraft/gpugraft/gpu/internal/driverfiles"
+	"github.com/gpugraft/gpugraft/gpu/internal/health"
+	"github.com/gpugraft/gpugraft/gpu/internal/journal"
 	"github.com/gpugraft/gpugraft/gpu/internal/kernel"
+	"github.com/gpugraft/gpugraft/gpu/internal/mps"
 	"github.com/gpugraft/gpugraft/gpu/internal/probe"
+	"github.com/gpugraft/gpugraft/internal/condition"
 	"github.com/gpugraft/gpugraft/internal/deadline"
 	"github.com/gpugraft/gpugraft/internal/device"
 )
@@ -49,16 +54,36 @@ type Options struct {
 	// ScanInterval is the time between scans while the kernel's files show no
 	// change. Zero means DefaultScanInterval.
 	ScanInterval time.Duration
-	// Paused, unless nil, can put those scans off. A scan holds the kernel module.
+	// Paused, unless nil, can put those scans and the health watch off. Both hold the kernel module.
 	Paused func() bool
-	Log    logrus.FieldLogger
+	// RunDir takes the notes on what has been changed on the GPUs, and the folders
+	// of MPS. It must be empty after a reboot, and have the same path here and on
+	// the node. Without one, nothing is changed.
+	RunDir string
+	// SwitchMIGMode lets Prepare switch the cards that need no reset for that.
+	SwitchMIGMode bool
+	Health        HealthOptions
+	Log           logrus.FieldLogger
 }
 
 // Manager keeps track of the node's GPUs. It is safe for concurrent use.
 type Manager struct {
-	opts    Options
-	current atomic.Pointer[snapshot]
-	changed chan struct{}
+	opts Options
+	// view is the current snapshot, with the faults in its inventory.
+	current, view   atomic.Pointer[snapshot]
+	changed, rescan chan struct{}
+
+	nvml    *probe.Client
+	journal journal.Journal
+	mps     mps.Folder
+	faults  *health.Book
+	// unsaved is the book's last error. watch is nil unless Health.Watch is set.
+	unsaved *condition.Condition
+	watch   *watcher
+
+	// mu orders the changes of view, and guards busyAt: when each switched card was last needed.
+	mu     sync.Mutex
+	busyAt map[string]time.Time
 }
 
 // snapshot is the outcome of one scan. It is never modified.
@@ -68,26 +93,45 @@ type snapshot struct {
 	kernel    kernel.State
 	inventory device.Inventory
 	tree      driverfiles.Tree
-	// skipped and failed say why GPUs are missing from the inventory.
-	skipped, failed []string
+	began     time.Time
+	// failed says why GPUs are missing from the inventory.
+	failed []string
 }
 
 // NewManager returns a Manager that knows of no GPU until Run has looked.
 func NewManager(opts Options) *Manager {
 	opts.ScanInterval = cmp.Or(opts.ScanInterval, DefaultScanInterval)
-	m := &Manager{opts: opts, changed: make(chan struct{}, 1)}
+	m := &Manager{
+		opts: opts, changed: make(chan struct{}, 1), rescan: make(chan struct{}, 1),
+		nvml:    &probe.Client{Command: opts.ProbeCommand, Timeout: opts.ProbeTimeout},
+		journal: journal.New(opts.RunDir),
+		mps:     mpsFolder(opts.RunDir),
+		faults:  health.NewBook(opts.Health.Dir, health.Rules{IgnoredXIDs: opts.Health.IgnoredXIDs, QuietTime: opts.Health.QuietTime}),
+		unsaved: condition.New(nil),
+		busyAt:  map[string]time.Time{},
+	}
+	if opts.Health.Watch {
+		m.watch = &watcher{changed: make(chan struct{}, 1), settled: condition.New(nil)}
+	}
 	m.current.Store(&snapshot{err: errors.New("waiting for NVML to list the GPUs")})
+	m.view.Store(m.current.Load())
 	return m
 }
 
-// Probe is the child process's side: it loads the NVML library at path and
-// writes what it finds to out.
-func Probe(path string, out io.Writer) error { return probe.Serve(path, out) }
+// Probe is the child process's side: it loads the NVML library at path, and answers
+// the requests on its standard input. If there are none it writes what it finds to out.
+func Probe(path string, out io.Writer) error {
+	var requests io.Reader = os.Stdin
+	if info, err := os.Stdin.Stat(); err != nil || info.Mode()&os.ModeNamedPipe == 0 {
+		requests = strings.NewReader("")
+	}
+	return probe.Serve(path, requests, out)
+}
 
 // Inventory returns the GPUs, or the reason why none can be offered. A node
 // with no NVIDIA hardware has an empty inventory and no error.
 func (m *Manager) Inventory() (device.Inventory, error) {
-	s := m.current.Load()
+	s := m.view.Load()
 	return s.inventory, s.err
 }
 
@@ -98,6 +142,7 @@ func (m *Manager) Changed() <-chan struct{} { return m.changed }
 func (m *Manager) Run(ctx context.Context) {
 	var (
 		seen  kernel.State
+		hints string
 		due   time.Time
 		retry = watchInterval
 
@@ -105,17 +150,24 @@ func (m *Manager) Run(ctx context.Context) {
 		collector = &driverfiles.Collector{Parent: m.opts.StagingDir, Proc: filepath.Join(m.opts.HostRoot, "proc"), Grace: collectInterval}
 	)
 	defer collector.Hold("")
+	defer m.nvml.Retire()
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	if m.watch != nil {
+		tasks.Go(func() { m.keepWatching(ctx) })
+	}
 	for {
+		m.noteFaults(m.faults.Sync())
 		state, err := kernel.Read(m.opts.HostRoot)
-		if state != seen {
-			due, retry = time.Time{}, watchInterval
+		if now := m.hints(); state != seen || now != hints {
+			hints, due, retry = now, time.Time{}, watchInterval
 		}
 		if err := m.current.Load().outdated(state); err != nil {
 			m.set(&snapshot{err: err})
 			due = time.Time{}
 		}
 		routine := !due.IsZero() && retry == watchInterval
-		if seen = state; !time.Now().Before(due) && (!routine || m.opts.Paused == nil || !m.opts.Paused()) {
+		if seen = state; !time.Now().Before(due) && (!routine || !m.paused()) {
 			if m.refresh(ctx, state, err) {
 				due, retry = time.Now().Add(m.opts.ScanInterval), watchInterval
 			} else {
@@ -126,9 +178,34 @@ func (m *Manager) Run(ctx context.Context) {
 			m.collect(ctx, collector, state)
 			collected = time.Now()
 		}
-		if !deadline.Sleep(ctx, watchInterval) {
+		select {
+		case <-time.After(watchInterval):
+		case <-m.rescan:
+			due = time.Time{}
+			deadline.Sleep(ctx, watchInterval/10) // Events come in bursts.
+		case <-ctx.Done():
 			return
 		}
+	}
+}
+
+func (m *Manager) paused() bool { return m.opts.Paused != nil && m.opts.Paused() }
+
+// hints returns a text that changes when a partition or a MIG mode has.
+func (m *Manager) hints() string {
+	hints := kernel.Partitions(m.opts.HostRoot)
+	for _, card := range m.current.Load().inventory.Present() {
+		if m.switched(card) {
+			hints += m.journal.Touched(modeKey(card)).String()
+		}
+	}
+	return hints
+}
+
+func signal(channel chan<- struct{}) {
+	select {
+	case channel <- struct{}{}:
+	default:
 	}
 }
 
@@ -182,11 +259,14 @@ func (m *Manager) collect(ctx context.Context, collector *driverfiles.Collector,
 	}
 }
 
-// set publishes a snapshot, and logs it if it is news.
+// set takes a new snapshot, and logs it if it is news.
 func (m *Manager) set(next *snapshot) {
 	last := m.current.Swap(next)
-	if fmt.Sprint(last.err, last.tree.Dir, last.skipped, last.failed) == fmt.Sprint(next.err, next.tree.Dir, next.skipped, next.failed) &&
-		reflect.DeepEqual(last.inventory, next.inventory) {
+	defer m.publish()
+	if !last.kernel.SameLoad(next.kernel) || len(last.inventory.Present()) != len(next.inventory.Present()) {
+		m.nvml.Retire() // It would not know the new cards.
+	}
+	if last.summary() == next.summary() {
 		return
 	}
 	switch {
@@ -195,14 +275,28 @@ func (m *Manager) set(next *snapshot) {
 	case next.tree.Dir == "":
 		m.opts.Log.Info("This node has no NVIDIA GPU")
 	default:
-		m.opts.Log.WithFields(logrus.Fields{"gpus": len(next.inventory.GPUs), "driver": next.kernel.Version, "files": next.tree.Dir}).
+		m.opts.Log.WithFields(logrus.Fields{"gpus": len(next.inventory.Present()), "driver": next.kernel.Version, "files": next.tree.Dir}).
 			Info("Found the GPUs")
 	}
-	for _, reason := range slices.Concat(next.skipped, next.failed) {
+	for _, reason := range next.failed {
 		m.opts.Log.WithField("reason", reason).Warn("A GPU is not offered")
 	}
-	select {
-	case m.changed <- struct{}{}:
-	default:
+}
+
+func (s *snapshot) summary() string {
+	return fmt.Sprint(s.err, s.tree.Dir, s.failed, len(s.inventory.Present()))
+}
+
+// publish brings the view up to date, and tells the reader if that is news.
+func (m *Manager) publish() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	next := *m.current.Load()
+	if next.err == nil && next.tree.Dir != "" {
+		next.inventory = m.faults.Annotate(next.inventory)
+	}
+	if last := m.view.Swap(&next); last.summary() != next.summary() || !reflect.DeepEqual(last.inventory, next.inventory) {
+		m.logTroubles(last.inventory, next.inventory)
+		signal(m.changed)
 	}
 }

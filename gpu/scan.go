@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gpugraft/gpugraft/gpu/internal/driverfiles"
 	"github.com/gpugraft/gpugraft/gpu/internal/kernel"
@@ -32,20 +33,48 @@ func (m *Manager) scan(ctx context.Context, state kernel.State) (*snapshot, erro
 	if err != nil {
 		return nil, err
 	}
-	report, err := probe.Run(ctx, m.opts.ProbeCommand, filepath.Join(tree.Dir, driverfiles.LibDir, driverfiles.NVML), m.opts.ProbeTimeout)
+	next := &snapshot{kernel: state, tree: tree, began: time.Now()}
+	report, err := probe.Run(ctx, m.opts.ProbeCommand, next.library(), m.opts.ProbeTimeout)
 	if err != nil {
 		return nil, err
 	}
-	next := &snapshot{kernel: state, tree: tree, skipped: report.Skipped, failed: report.Failed}
-	next.inventory = device.Inventory{DriverVersion: state.Version, CUDAVersion: report.CUDAVersion}
-	for _, gpu := range report.GPUs {
-		if err := identify(&gpu, m.opts.HostRoot); err != nil {
-			next.failed = append(next.failed, fmt.Sprintf("GPU %d: %v", gpu.Index, err))
+	next.inventory, next.failed = device.Inventory{DriverVersion: state.Version, CUDAVersion: report.CUDAVersion}, report.Failed
+	var cards []probe.Card
+	for _, card := range report.GPUs {
+		if err := identify(&card.GPU, m.opts.HostRoot); err != nil {
+			next.failed = append(next.failed, fmt.Sprintf("GPU %d: %v", card.Index, err))
 		} else {
-			next.inventory.GPUs = append(next.inventory.GPUs, gpu)
+			cards = append(cards, card)
 		}
 	}
+	groupByNVLink(cards)
+	for _, card := range cards {
+		if card.MIG != nil && card.MIG.Enabled {
+			m.markOwn(card.GPU, next.began)
+			next.inventory.Partitioned = append(next.inventory.Partitioned, card.GPU)
+		} else {
+			next.inventory.GPUs = append(next.inventory.GPUs, card.GPU)
+		}
+	}
+	if m.opts.Health.Watch {
+		m.unsaved.Set(m.faults.Scanned(cards, m.expected(next), m.epoch(next), next.began))
+	}
 	return next, nil
+}
+
+// expected returns the cards that a scan should have found. One that is left out is nobody's loss.
+func (m *Manager) expected(next *snapshot) []device.GPU {
+	last := m.current.Load()
+	if !last.kernel.SameLoad(next.kernel) {
+		return nil
+	}
+	return slices.DeleteFunc(last.inventory.Present(), func(card device.GPU) bool {
+		return m.opts.Health.Spared != nil && m.opts.Health.Spared(card)
+	})
+}
+
+func (s *snapshot) library() string {
+	return filepath.Join(s.tree.Dir, driverfiles.LibDir, driverfiles.NVML)
 }
 
 // stage falls back on a copy that fits the module, when a package upgrade has

@@ -20,7 +20,17 @@ func SelfTest(ctx context.Context, want int, out io.Writer) error {
 		return fmt.Errorf("nvidia-smi -L: %w: %s", err, listing)
 	}
 	_, _ = out.Write(listing)
-	listed := regexp.MustCompile(`GPU-[0-9a-f-]{36}`).FindAllString(string(listing), -1)
+	// A card that shows partitions is only their frame. CUDA's UUIDs do not say which kind they are.
+	var listed []string
+	partitions := 0
+	for _, card := range regexp.MustCompile(`(?m)^GPU `).Split(string(listing), -1)[1:] {
+		found := regexp.MustCompile(`(?:GPU|MIG)-[0-9a-f-]{36}`).FindAllString(card, -1)
+		if len(found) > 1 {
+			found = found[1:]
+			partitions += len(found)
+		}
+		listed = append(listed, found...)
+	}
 	if len(listed) == 0 || want != 0 && len(listed) != want {
 		return fmt.Errorf("nvidia-smi lists %d GPUs, and the container should have %d", len(listed), max(want, 1))
 	}
@@ -29,7 +39,8 @@ func SelfTest(ctx context.Context, want int, out io.Writer) error {
 	if err != nil {
 		return fmt.Errorf("start CUDA: %w", err)
 	}
-	if count != len(listed) {
+	// With partitions, a process may be given only the first.
+	if count != len(listed) && (partitions == 0 || count == 0 || count > len(listed)) {
 		return fmt.Errorf("CUDA has %d devices, and nvidia-smi lists %d", count, len(listed))
 	}
 	for ordinal := range count {
@@ -37,10 +48,11 @@ func SelfTest(ctx context.Context, want int, out io.Writer) error {
 		if err != nil {
 			return fmt.Errorf("CUDA device %d: %w", ordinal, err)
 		}
-		if !slices.Contains(listed, uuid) {
+		i := slices.IndexFunc(listed, func(known string) bool { return known[len("GPU"):] == uuid[len("GPU"):] })
+		if i < 0 {
 			return fmt.Errorf("CUDA device %d is %s, which nvidia-smi does not list", ordinal, uuid)
 		}
-		_, _ = fmt.Fprintf(out, "%s ran a kernel with CUDA %d.%d\n", uuid, version/1000, version%1000/10)
+		_, _ = fmt.Fprintf(out, "%s ran a kernel with CUDA %d.%d\n", listed[i], version/1000, version%1000/10)
 	}
 	return nil
 }

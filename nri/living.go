@@ -65,8 +65,12 @@ func (l *living) holders() []device.Holder {
 	defer l.mu.Unlock()
 	var holders []device.Holder
 	for id, t := range l.byID {
+		var nodes []string
+		for _, node := range t.mark.DeviceNodes {
+			nodes = append(nodes, node.Path)
+		}
 		for _, assignment := range t.mark.Devices {
-			holders = append(holders, device.Holder{Container: device.Container{Pod: t.pod, Name: t.mark.Container.Name, ID: id}, Assignment: assignment})
+			holders = append(holders, device.Holder{Container: device.Container{Pod: t.pod, Name: t.mark.Container.Name, ID: id}, Assignment: assignment, Nodes: nodes})
 		}
 	}
 	return holders

@@ -125,6 +125,10 @@ func (k *Kernel) StateDir() string { return filepath.Join(k.Root, "state") }
 // Load writes the module's files, and forgets all that happened to the cards
 // since the last time. Faults stay. A UVMMajor of 0 leaves nvidia_uvm out.
 func (k *Kernel) Load() error {
+	// In sysfs each load has a new inode. Here an open one cannot be given out again.
+	if module, err := os.Open(filepath.Join(k.Root, "sys/module/nvidia")); err == nil {
+		defer module.Close()
+	}
 	if err := k.remove(); err != nil {
 		return err
 	}

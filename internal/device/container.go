@@ -100,4 +100,6 @@ var NoToolkitDevices = EnvVar{Name: "NVIDIA_VISIBLE_DEVICES", Value: "void"}
 type Holder struct {
 	Container Container
 	Assignment
+	// Nodes are the paths of all the device nodes that the container was given.
+	Nodes []string
 }

@@ -3,13 +3,23 @@
 // that container is given.
 package device
 
-// Inventory lists the GPUs that the node can offer.
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Inventory lists the node's GPUs.
 type Inventory struct {
 	// DriverVersion is spelled as NVIDIA spells it, such as "550.163.01".
 	DriverVersion string `json:"driverVersion"`
 	// CUDAVersion is 1000*major + 10*minor, or 0 where it is not known.
-	CUDAVersion int   `json:"cudaVersion"`
+	CUDAVersion int `json:"cudaVersion"`
+	// GPUs can be used whole, and Partitioned ones are in MIG mode.
 	GPUs        []GPU `json:"gpus"`
+	Partitioned []GPU `json:"partitioned,omitempty"`
+	// Lost ones no longer answer, and are described as they were last seen.
+	Lost []GPU `json:"lost,omitempty"`
 }
 
 // GPU describes one card. Only Name, UUID, PCIAddress, Index and Minor are
@@ -28,14 +38,70 @@ type GPU struct {
 	ComputeCapability string `json:"computeCapability"`
 	AddressingMode    string `json:"addressingMode"`
 	MemoryBytes       uint64 `json:"memoryBytes"`
+
+	// NVLinkGroup is equal for the GPUs that NVLink joins.
+	NVLinkGroup string `json:"nvlinkGroup,omitempty"`
+	// MIG is nil unless the card is in MIG mode, or can be switched to it.
+	MIG *MIG `json:"mig,omitempty"`
+
+	Fault      Fault `json:"fault,omitzero"`
+	Quarantine Fault `json:"quarantine,omitzero"`
 }
 
-// Find returns the first GPU that matches.
-func (inv Inventory) Find(match func(GPU) bool) (GPU, bool) {
-	for _, gpu := range inv.GPUs {
-		if match(gpu) {
-			return gpu, true
-		}
+// FaultKind says what is wrong with a GPU.
+type FaultKind string
+
+// The kinds. FaultUnknown stands for a fault whose record was damaged.
+const (
+	FaultXID        FaultKind = "xid"
+	FaultECC        FaultKind = "ecc"
+	FaultLost       FaultKind = "lost"
+	FaultUnknown    FaultKind = "unknown"
+	FaultQuarantine FaultKind = "quarantine"
+)
+
+// FaultKinds lists them all.
+func FaultKinds() []FaultKind {
+	return []FaultKind{FaultXID, FaultECC, FaultLost, FaultUnknown, FaultQuarantine}
+}
+
+// Fault keeps new work off a GPU. The zero value is no fault.
+type Fault struct {
+	Kind   FaultKind `json:"kind"`
+	Reason string    `json:"reason"`
+	Since  time.Time `json:"since"`
+}
+
+// Trouble returns a GPU's fault, or else its quarantine, and whether it has either.
+func (g GPU) Trouble() (Fault, bool) {
+	trouble := cmp.Or(g.Fault, g.Quarantine)
+	return trouble, trouble.Kind != ""
+}
+
+// Find returns the first of the GPUs that can be used whole that matches.
+func (inv Inventory) Find(match func(GPU) bool) (GPU, bool) { return first(inv.GPUs, match) }
+
+// Present returns the cards that answer, by name.
+func (inv Inventory) Present() []GPU { return byName(inv.GPUs, inv.Partitioned) }
+
+// All returns the lost cards too.
+func (inv Inventory) All() []GPU { return byName(inv.GPUs, inv.Partitioned, inv.Lost) }
+
+// Card returns the card that a named device is on, if that answers.
+func (inv Inventory) Card(device string) (GPU, bool) {
+	name := CardOf(device)
+	return first(slices.Concat(inv.GPUs, inv.Partitioned), func(gpu GPU) bool { return gpu.Name == name })
+}
+
+func byName(lists ...[]GPU) []GPU {
+	all := slices.Concat(lists...)
+	slices.SortFunc(all, func(a, b GPU) int { return cmp.Compare(a.Name, b.Name) })
+	return all
+}
+
+func first[T any](list []T, match func(T) bool) (found T, ok bool) {
+	if i := slices.IndexFunc(list, match); i >= 0 {
+		return list[i], true
 	}
-	return GPU{}, false
+	return found, false
 }

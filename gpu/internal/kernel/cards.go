@@ -17,22 +17,27 @@ type Card struct {
 
 // Cards lists the GPUs that the module is bound to.
 func Cards(hostRoot string) (cards []Card) {
-	files, _ := filepath.Glob(filepath.Join(hostRoot, "proc/driver/nvidia/gpus/*/information"))
-	for _, file := range files {
-		text, _ := os.ReadFile(file)
-		fields := map[string]string{}
-		for line := range strings.Lines(string(text)) {
-			name, value, _ := strings.Cut(line, ":")
-			fields[name] = strings.TrimSpace(value)
-		}
-		card := Card{PCIAddress: filepath.Base(filepath.Dir(file))}
-		if !strings.Contains(fields["GPU UUID"], "?") {
-			card.UUID = fields["GPU UUID"]
-		}
-		var err error
-		if card.Minor, err = strconv.Atoi(fields["Device Minor"]); err == nil {
+	entries, _ := os.ReadDir(filepath.Join(hostRoot, "proc/driver/nvidia/gpus"))
+	for _, entry := range entries {
+		if card, ok := CardAt(hostRoot, entry.Name()); ok {
 			cards = append(cards, card)
 		}
 	}
 	return cards
+}
+
+// CardAt returns the GPU at a PCI address.
+func CardAt(hostRoot, pciAddress string) (Card, bool) {
+	text, _ := os.ReadFile(filepath.Join(hostRoot, "proc/driver/nvidia/gpus", pciAddress, "information"))
+	fields := map[string]string{}
+	for line := range strings.Lines(string(text)) {
+		name, value, _ := strings.Cut(line, ":")
+		fields[name] = strings.TrimSpace(value)
+	}
+	minor, err := strconv.Atoi(fields["Device Minor"])
+	card := Card{PCIAddress: pciAddress, Minor: minor}
+	if !strings.Contains(fields["GPU UUID"], "?") {
+		card.UUID = fields["GPU UUID"]
+	}
+	return card, err == nil
 }

@@ -24,6 +24,8 @@ type State struct {
 	// Major serves the GPUs and /dev/nvidiactl.
 	Major    int64
 	UVMMajor int64
+	// CapsMajor serves the nodes that give MIG partitions. It is 0 if there are none.
+	CapsMajor int64
 
 	// load tells one loading of the module from the next.
 	load uint64
@@ -37,6 +39,9 @@ func (s State) SameLoad(other State) bool {
 	s.cards = other.cards
 	return s == other
 }
+
+// Load tells one loading of the module from the next, within one boot.
+func (s State) Load() uint64 { return s.load }
 
 // Read returns the state of the driver on the node whose root is hostRoot.
 func Read(hostRoot string) (State, error) {
@@ -57,6 +62,7 @@ func Read(hostRoot string) (State, error) {
 	if state.Major, state.UVMMajor, err = parseMajors(string(text)); err != nil {
 		return State{}, err
 	}
+	state.CapsMajor = characterMajors(string(text))["nvidia-caps"]
 
 	// Both are hints. Where they cannot be read, the periodic scan sees the change.
 	if info, err := os.Stat(filepath.Join(hostRoot, "sys/module/nvidia")); err == nil {

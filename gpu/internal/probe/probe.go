@@ -1,79 +1,141 @@
-// Package probe asks NVML for the node's GPUs, in a child process. Run is the
-// parent's side and Serve the child's.
+// Package probe is the one edge to NVML, which runs in a child process. Run and
+// Client are the parent's side, and Serve the child's.
+//
+// The two exchange lines of JSON. A child works on its requests at once, and
+// exits when its input has ended and they are done. One that is given no
+// request lists the GPUs.
 package probe
 
 import (
-	"bytes"
-	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"slices"
-	"strings"
-	"time"
 
-	"github.com/gpugraft/gpugraft/internal/deadline"
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
 // NoMinor stands for a minor number that NVML does not give.
 const NoMinor = -1
 
-// Report is the child's answer. Its GPUs have no Name, and may lack parts of their identity.
+// Report lists the GPUs. They have no Name, and may lack parts of their identity.
 type Report struct {
-	CUDAVersion int          `json:"cudaVersion"`
-	GPUs        []device.GPU `json:"gpus"`
-	// Skipped and Failed say why the other GPUs are not listed: the first by
-	// design, the second through an error that may pass.
-	Skipped []string `json:"skipped"`
-	Failed  []string `json:"failed"`
+	CUDAVersion int    `json:"cudaVersion"`
+	GPUs        []Card `json:"gpus"`
+	// Failed says why the other GPUs are not listed.
+	Failed []string `json:"failed"`
 }
 
-// Serve loads the NVML library at path and writes a Report.
-func Serve(path string, out io.Writer) error {
-	report, err := discover(path)
-	if err != nil {
-		return err
-	}
-	return json.NewEncoder(out).Encode(report)
+// Card is a GPU, and what else a scan learns of it.
+type Card struct {
+	device.GPU
+	Symptoms Symptoms `json:"symptoms,omitzero"`
+	// Links holds the PCI address, or NVSwitch, at the end of each live NVLink.
+	Links []string `json:"links,omitempty"`
 }
 
-// Run starts command with the library's path as its last argument, and kills
-// it after timeout.
-func Run(ctx context.Context, command []string, path string, timeout time.Duration) (Report, error) {
-	// A child that is stuck in the kernel does not die when killed, so it is
-	// not waited for either.
-	report, err := deadline.Run(ctx, timeout, func(ctx context.Context) (Report, error) {
-		return run(ctx, command, path)
-	})
-	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, deadline.ErrAbandoned) {
-		return Report{}, fmt.Errorf("NVML did not answer within %s; check dmesg and nvidia-smi on the node", timeout)
-	}
-	return report, err
+// NVSwitch stands in Links for any switch.
+const NVSwitch = "nvswitch"
+
+// Symptoms are the signs of ill health that NVML can be asked for.
+type Symptoms struct {
+	// ECCErrors counts the uncorrectable ones since the last reset.
+	ECCErrors uint64 `json:"eccErrors,omitempty"`
+	// RemapFailed means that the card has run out of spare memory rows.
+	RemapFailed bool `json:"remapFailed,omitempty"`
+	NeedsReset  bool `json:"needsReset,omitempty"`
 }
 
-func run(ctx context.Context, command []string, path string) (Report, error) {
-	var stderr bytes.Buffer
-	child := exec.CommandContext(ctx, command[0], slices.Concat(command[1:], []string{path})...)
-	child.Env = append(os.Environ(), "LD_LIBRARY_PATH="+filepath.Dir(path))
-	child.Stderr = &stderr
-	output, err := child.Output()
-	if ctx.Err() != nil {
-		return Report{}, ctx.Err()
+// Op is what a Request asks for.
+type Op string
+
+// The operations. Those on instances can be repeated, also after a crash.
+const (
+	// Find answers with the Instance at Start, if that has the Profile.
+	Find Op = "find"
+	// Create completes that instance, with one compute instance that spans it.
+	Create Op = "create"
+	// Destroy removes it and answers with it, unless UUID is set and it has partitions with others.
+	Destroy Op = "destroy"
+
+	GetMIGMode     Op = "getMIGMode"
+	SetMIGMode     Op = "setMIGMode"
+	GetComputeMode Op = "getComputeMode"
+	SetComputeMode Op = "setComputeMode"
+	ListProcesses  Op = "listProcesses"
+
+	// watch is answered with an Event every few seconds at least.
+	watch Op = "watch"
+)
+
+// NVML's compute modes.
+const (
+	ComputeDefault   = int(nvml.COMPUTEMODE_DEFAULT)
+	ComputeExclusive = int(nvml.COMPUTEMODE_EXCLUSIVE_PROCESS)
+)
+
+// Request is about the card whose UUID is GPU.
+type Request struct {
+	ID      uint64         `json:"id"`
+	Op      Op             `json:"op"`
+	GPU     string         `json:"gpu,omitempty"`
+	Profile device.Profile `json:"profile,omitzero"`
+	Start   int            `json:"start,omitempty"`
+	UUID    string         `json:"uuid,omitempty"`
+	Value   int            `json:"value,omitempty"`
+	Watch   []string       `json:"watch,omitempty"`
+}
+
+// Reply answers the Request with its ID.
+type Reply struct {
+	ID        uint64           `json:"id"`
+	Failure   *Failure         `json:"failure,omitempty"`
+	Instance  *device.Instance `json:"instance,omitempty"`
+	Value     int              `json:"value,omitempty"`
+	Processes []Process        `json:"processes,omitempty"`
+	Event     Event            `json:"event,omitzero"`
+}
+
+// NoInstance is the InstanceID of a process on a GPU that is not in MIG mode.
+const NoInstance = 0xFFFFFFFF
+
+// Process is a compute process.
+type Process struct {
+	PID        int `json:"pid"`
+	InstanceID int `json:"instanceID"`
+	ComputeID  int `json:"computeID"`
+}
+
+// Event is something that befell a GPU. The zero Event says that the watch is alive.
+type Event struct {
+	GPU  string           `json:"gpu"`
+	Kind device.FaultKind `json:"kind"`
+	XID  uint64           `json:"xid,omitempty"`
+}
+
+// The failures that callers tell apart.
+var (
+	ErrInUse       = errors.New("in use")
+	ErrNoRoom      = errors.New("no room")
+	ErrUnsupported = errors.New("not supported")
+)
+
+// Failure is an error that has come from the child.
+type Failure struct {
+	Message string `json:"message"`
+	Code    int    `json:"code"`
+}
+
+func (f *Failure) Error() string { return f.Message }
+
+// Is matches the errors above.
+func (f *Failure) Is(target error) bool {
+	switch nvml.Return(f.Code) {
+	case nvml.ERROR_IN_USE:
+		return target == ErrInUse
+	case nvml.ERROR_INSUFFICIENT_RESOURCES:
+		return target == ErrNoRoom
+	case nvml.ERROR_NOT_SUPPORTED, nvml.ERROR_FUNCTION_NOT_FOUND, nvml.ERROR_RESET_REQUIRED, nvml.ERROR_NO_PERMISSION:
+		return target == ErrUnsupported
 	}
-	if err != nil {
-		cause, _, _ := strings.Cut(strings.TrimSpace(stderr.String()), "\n")
-		return Report{}, fmt.Errorf("NVML failed (%w): %s", err, cause)
-	}
-	// The report is the last line: NVML may print warnings of its own.
-	output = bytes.TrimSpace(output)
-	var report Report
-	if err := json.Unmarshal(output[bytes.LastIndexByte(output, '\n')+1:], &report); err != nil {
-		return Report{}, fmt.Errorf("read the NVML process's report: %w", err)
-	}
-	return report, nil
+	return false
 }

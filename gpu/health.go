@@ -1,0 +1,194 @@
+package gpu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/gpugraft/gpugraft/gpu/internal/probe"
+	"github.com/gpugraft/gpugraft/internal/condition"
+	"github.com/gpugraft/gpugraft/internal/device"
+)
+
+// HealthOptions configure the checks of the GPUs' health.
+type HealthOptions struct {
+	// Watch keeps NVML open, for its events, and lets faults be raised. It holds
+	// the kernel module for as long as Options.Paused is false.
+	Watch bool
+	// Dir keeps faults and quarantines across restarts.
+	Dir string
+	// IgnoredXIDs are no faults, like those that an application causes.
+	IgnoredXIDs []uint64
+	// QuietTime clears a fault that NVML shows no sign of. Zero means never.
+	QuietTime time.Duration
+	// Spared, unless nil, names the GPUs that are not to be kept open.
+	Spared func(device.GPU) bool
+}
+
+// watcher holds what the watch of NVML's events has to leave out.
+type watcher struct {
+	mu     sync.Mutex
+	spared []string
+	// changed asks for another look, and settled answers that the watch fits again.
+	changed chan struct{}
+	settled *condition.Condition
+}
+
+// spare takes a card out of the watch until resume is called.
+func (w *watcher) spare(uuid string) (resume func()) {
+	if w == nil {
+		return func() {}
+	}
+	edit := func(change func()) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		change()
+		w.settled.Set(errors.New("the watch is changing"))
+		signal(w.changed)
+	}
+	edit(func() { w.spared = append(w.spared, uuid) })
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	_ = w.settled.Wait(ctx)
+	return func() {
+		edit(func() { w.spared = slices.DeleteFunc(w.spared, func(other string) bool { return other == uuid }) })
+	}
+}
+
+// watched returns the cards to watch, and a text that changes when the watch must start afresh.
+func (m *Manager) watched() (library string, uuids []string, fingerprint string) {
+	s := m.current.Load()
+	if s.err != nil || m.paused() {
+		return "", nil, ""
+	}
+	m.watch.mu.Lock()
+	defer m.watch.mu.Unlock()
+	for _, card := range m.view.Load().inventory.Present() {
+		// A card that is held open cannot be reset, so a quarantine lets go of it.
+		if spared := m.opts.Health.Spared; card.Quarantine.Kind == "" && !slices.Contains(m.watch.spared, card.UUID) && (spared == nil || !spared(card)) {
+			uuids, fingerprint = append(uuids, card.UUID), fmt.Sprint(fingerprint, card.UUID, card.Minor, s.library(), s.kernel.Load())
+		}
+	}
+	return s.library(), uuids, fingerprint
+}
+
+// keepWatching starts each watch before it ends the last, so that no event falls between them.
+func (m *Manager) keepWatching(ctx context.Context) {
+	var (
+		watches sync.WaitGroup
+		current string
+		stop    = func() {}
+		failure = condition.New(nil)
+		ended   = make(chan struct{})
+		retry   time.Time
+	)
+	defer watches.Wait()
+	for ctx.Err() == nil {
+		select {
+		case <-ended:
+			current, ended, retry = "", nil, time.Now().Add(2*watchInterval)
+		default:
+		}
+		library, uuids, fingerprint := m.watched()
+		if fingerprint != current && time.Now().After(retry) {
+			last := stop
+			current, stop, ended = fingerprint, func() {}, nil
+			if len(uuids) > 0 {
+				watchCtx, cancel := context.WithCancel(ctx)
+				listening, done := make(chan struct{}, 1), make(chan struct{})
+				stop, ended = cancel, done
+				watches.Go(func() {
+					defer close(done)
+					err := m.nvml.Watch(watchCtx, library, uuids, func(event probe.Event) { signal(listening); m.noteEvent(event) })
+					if failure.Set(err) && err != nil {
+						m.opts.Log.WithError(err).Warn("Cannot watch the GPUs' health")
+					}
+				})
+				select {
+				case <-listening:
+				case <-done:
+				case <-time.After(5 * time.Second):
+				}
+			}
+			last()
+			continue
+		}
+		m.watch.settled.Set(nil)
+		select {
+		case <-m.watch.changed:
+		case <-time.After(watchInterval / 4):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (m *Manager) noteEvent(event probe.Event) {
+	if event.Kind == "" {
+		return
+	}
+	s := m.current.Load()
+	card, err := s.cardOf(device.Device{UUID: event.GPU})
+	if err != nil || event.Kind == device.FaultLost {
+		signal(m.rescan) // A scan decides what is lost.
+		return
+	}
+	fatal, err := m.faults.Event(card, event, m.epoch(s))
+	m.opts.Log.WithFields(logrus.Fields{"device": card.Name, "kind": event.Kind, "xid": event.XID, "fatal": fatal}).Info("NVML reported an event")
+	if fatal {
+		m.noteFaults(err)
+		signal(m.rescan) // For its symptoms, whose going will show a reset.
+	}
+}
+
+// epoch changes whenever the GPUs are reset together.
+func (m *Manager) epoch(s *snapshot) string {
+	boot, _ := os.ReadFile(filepath.Join(m.opts.HostRoot, "proc/sys/kernel/random/boot_id"))
+	return fmt.Sprint(strings.TrimSpace(string(boot)), "/", s.kernel.Load())
+}
+
+// noteFaults follows each use of the book, and takes its error.
+func (m *Manager) noteFaults(err error) {
+	if m.unsaved.Set(err) && err != nil {
+		m.opts.Log.WithError(err).Error("Cannot keep the GPUs' faults on disk")
+	}
+	m.publish()
+}
+
+// Quarantine keeps new work off a GPU until Clear is called, across restarts and reboots.
+func (m *Manager) Quarantine(gpu device.GPU, reason string) error {
+	err := m.faults.Quarantine(gpu, reason, m.epoch(m.current.Load()))
+	m.noteFaults(err)
+	return err
+}
+
+// Clear ends a GPU's quarantine and its fault.
+func (m *Manager) Clear(gpu device.GPU) error {
+	err := m.faults.Clear(gpu)
+	m.noteFaults(err)
+	signal(m.rescan)
+	return err
+}
+
+// logTroubles tells of the faults that have come and gone between two inventories.
+func (m *Manager) logTroubles(last, next device.Inventory) {
+	before := map[string]device.Fault{}
+	for _, card := range last.All() {
+		before[card.UUID], _ = card.Trouble()
+	}
+	for _, card := range next.All() {
+		log := m.opts.Log.WithFields(logrus.Fields{"device": card.Name, "uuid": card.UUID})
+		if trouble, ok := card.Trouble(); ok && trouble != before[card.UUID] {
+			log.WithFields(logrus.Fields{"kind": trouble.Kind, "reason": trouble.Reason}).Warn("A GPU takes no new work")
+		} else if !ok && before[card.UUID].Kind != "" {
+			log.Info("A GPU takes work again")
+		}
+	}
+}

@@ -1,0 +1,88 @@
+// Package health decides which GPUs have a fault and when they have recovered,
+// and keeps that on the node's disk.
+package health
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpugraft/gpugraft/gpu/internal/probe"
+	"github.com/gpugraft/gpugraft/internal/device"
+)
+
+// applicationXIDs are raised by a program's own errors, and leave the GPU sound.
+var applicationXIDs = []uint64{13, 31, 43, 45, 68, 109}
+
+// Rules are the operator's choices.
+type Rules struct {
+	IgnoredXIDs []uint64
+	// QuietTime clears a fault that NVML shows no sign of. Zero means never.
+	QuietTime time.Duration
+}
+
+// record is what is known of one GPU's trouble.
+type record struct {
+	// GPU is how it was last seen, for when it is lost. It has the Fault and the Quarantine.
+	GPU device.GPU `json:"gpu"`
+	// Epoch changes with each boot and each loading of the module. Both reset the GPU.
+	Epoch string `json:"epoch"`
+	// Last is the time of the fault's latest event.
+	Last time.Time `json:"last,omitzero"`
+	// Shown is set once a scan has seen a symptom, whose going then proves a reset.
+	Shown bool `json:"shown,omitempty"`
+	// Symptoms are the latest, and Waived those under which an operator cleared the fault.
+	Symptoms probe.Symptoms `json:"symptoms,omitzero"`
+	Waived   probe.Symptoms `json:"waived,omitzero"`
+}
+
+func (r record) empty() bool {
+	_, troubled := r.GPU.Trouble()
+	return !troubled && r.Waived == probe.Symptoms{}
+}
+
+// raise keeps the first cause, which is mostly the true one.
+func (r record) raise(kind device.FaultKind, reason string, now time.Time) record {
+	if r.GPU.Fault.Kind == "" || r.GPU.Fault.Kind == device.FaultLost && kind != device.FaultLost {
+		r.GPU.Fault = device.Fault{Kind: kind, Reason: reason, Since: now.UTC().Truncate(time.Second)}
+	}
+	return r
+}
+
+// afterEvent reports false for an event that is no fault.
+func (r record) afterEvent(event probe.Event, rules Rules, now time.Time) (record, bool) {
+	reason := "an uncorrectable ECC error"
+	if event.Kind == device.FaultXID {
+		if slices.Contains(applicationXIDs, event.XID) || slices.Contains(rules.IgnoredXIDs, event.XID) {
+			return r, false
+		}
+		reason = fmt.Sprint("XID ", event.XID)
+	}
+	r.Last = now.UTC()
+	return r.raise(event.Kind, reason, now), true
+}
+
+// afterScan judges a GPU that has answered a scan which began at the given time.
+func (r record) afterScan(symptoms probe.Symptoms, epoch string, began time.Time, rules Rules) record {
+	reset := r.Epoch != epoch
+	if reset || symptoms == (probe.Symptoms{}) {
+		r.Waived = probe.Symptoms{}
+	}
+	r.Epoch, r.Symptoms = epoch, symptoms
+	switch fault := r.GPU.Fault; {
+	case symptoms.RemapFailed && !r.Waived.RemapFailed:
+		r = r.raise(device.FaultECC, "no spare memory row is left", began)
+	case symptoms.ECCErrors > r.Waived.ECCErrors:
+		r = r.raise(device.FaultECC, "uncorrectable ECC errors since its last reset", began)
+	case symptoms.NeedsReset && !r.Waived.NeedsReset:
+		r = r.raise(device.FaultXID, "the NVIDIA driver asks for a reset", began)
+	default:
+		quiet := began.Sub(r.Last)
+		if quiet > 0 && (reset || r.Shown || fault.Kind == device.FaultLost || rules.QuietTime > 0 && quiet >= rules.QuietTime) {
+			r.GPU.Fault, r.Shown, r.Last = device.Fault{}, false, time.Time{}
+		}
+		return r
+	}
+	r.Shown = true
+	return r
+}

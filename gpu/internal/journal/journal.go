@@ -1,0 +1,177 @@
+// Package journal remembers what gpugraft has changed on the GPUs, so that it
+// undoes that and nothing else.
+//
+// An entry is written before its change. Its name alone says what was changed,
+// so a damaged one still marks the change as gpugraft's. The folder is on a
+// tmpfs: like the changes, it is gone after a reboot.
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/gpugraft/gpugraft/internal/device"
+	"github.com/gpugraft/gpugraft/internal/filelock"
+	"github.com/gpugraft/gpugraft/internal/recorddir"
+)
+
+// Setting is something about a whole card.
+type Setting string
+
+// The settings.
+const (
+	MIGMode     Setting = "mig-mode"
+	ComputeMode Setting = "compute-mode"
+	TimeSlice   Setting = "time-slice"
+)
+
+// Key names a change: a partition's device, or a card and a Setting.
+type Key struct {
+	Device  string
+	Setting Setting
+}
+
+func (k Key) String() string {
+	if k.Setting == "" {
+		return k.Device
+	}
+	return k.Device + "." + string(k.Setting)
+}
+
+// Card returns the name of the card that was changed.
+func (k Key) Card() string { return device.CardOf(k.Device) }
+
+// Entry is what else is known of a change. It is zero for a damaged one.
+type Entry struct {
+	// Was is a setting's earlier value. Zero is NVIDIA's default for each.
+	Was int `json:"was,omitempty"`
+	// UUID is a partition's, once it has been made.
+	UUID string `json:"uuid,omitempty"`
+}
+
+// Journal is safe for concurrent use, also by two processes.
+type Journal struct {
+	dir     string
+	entries recorddir.Dir[Entry]
+}
+
+// New returns the journal in dir. With no dir it is empty, and takes no entry.
+func New(dir string) Journal {
+	if dir == "" {
+		return Journal{}
+	}
+	return Journal{dir: dir, entries: recorddir.New[Entry](filepath.Join(dir, "changes"))}
+}
+
+// file returns the path of a file in a folder that it makes.
+func (j Journal) file(folder, name string) (string, error) {
+	if j.dir == "" {
+		return "", errors.New("no GPU can be changed without a folder in which to note that")
+	}
+	return filepath.Join(j.dir, folder, name), os.MkdirAll(filepath.Join(j.dir, folder), 0o700)
+}
+
+// Lock guards one change. A caller holds one such lock at a time.
+func (j Journal) Lock(ctx context.Context, key Key) (unlock func(), err error) {
+	path, err := j.file("locks", key.String())
+	if err != nil {
+		return nil, err
+	}
+	return filelock.Acquire(ctx, path)
+}
+
+// Keys lists the changes that stand.
+func (j Journal) Keys() (keys []Key, err error) {
+	if j.dir == "" {
+		return nil, nil
+	}
+	names, err := j.entries.Keys()
+	for _, name := range names {
+		card, setting, _ := strings.Cut(name, ".")
+		keys = append(keys, Key{card, Setting(setting)})
+	}
+	return keys, err
+}
+
+// Get reports false if the change does not stand.
+func (j Journal) Get(key Key) (Entry, bool, error) {
+	if j.dir == "" {
+		return Entry{}, false, nil
+	}
+	switch entry, err := j.entries.Get(key.String()); {
+	case errors.Is(err, fs.ErrNotExist):
+		return Entry{}, false, nil
+	case errors.Is(err, recorddir.ErrDamaged):
+		return Entry{}, true, nil
+	default:
+		return entry, true, err
+	}
+}
+
+// Put notes a change. It takes the change's lock held, as does Delete.
+func (j Journal) Put(key Key, entry Entry) error {
+	if err := j.touch(key); err != nil {
+		return err
+	}
+	return j.entries.Put(key.String(), entry)
+}
+
+// Delete forgets a change that has been undone.
+func (j Journal) Delete(key Key) error {
+	if err := j.touch(key); err != nil {
+		return err
+	}
+	return j.entries.Delete(key.String())
+}
+
+func (j Journal) touch(key Key) error {
+	path, err := j.file("touched", key.String())
+	if err != nil {
+		return err
+	}
+	// The kernel's own time for a file is coarse, and may be before the call.
+	return errors.Join(os.WriteFile(path, nil, 0o600), os.Chtimes(path, time.Time{}, time.Now()))
+}
+
+// Touched returns when an entry was last written or deleted, or zero if never.
+// It tells a scan which of its findings were in flux.
+func (j Journal) Touched(key Key) time.Time {
+	if info, err := os.Stat(filepath.Join(j.dir, "touched", key.String())); err == nil && j.dir != "" {
+		return info.ModTime()
+	}
+	return time.Time{}
+}
+
+func seatName(d device.Device) Key {
+	return Key{device.CardOf(d.Name), Setting(fmt.Sprintf("gi%d-ci%d", d.Partition.InstanceID, d.Partition.ComputeID))}
+}
+
+// Seat notes which partition has its pair of IDs now. Device nodes go by those
+// IDs, and the driver gives them to the next partition when one is destroyed.
+func (j Journal) Seat(d device.Device) error {
+	path, err := j.file("seats", seatName(d).String())
+	if err != nil {
+		return err
+	}
+	err = renameio.WriteFile(path, []byte(d.Name+" "+d.UUID), 0o600, renameio.WithTempDir(filepath.Dir(path)))
+	return errors.Join(err, os.Chtimes(path, time.Time{}, time.Now()))
+}
+
+// Seated returns since when a partition is known to have its IDs, and false if another has taken them.
+func (j Journal) Seated(d device.Device) (time.Time, bool) {
+	path := filepath.Join(j.dir, "seats", seatName(d).String())
+	text, _ := os.ReadFile(path)
+	info, err := os.Stat(path)
+	if err != nil || string(text) != d.Name+" "+d.UUID {
+		return time.Time{}, false
+	}
+	return info.ModTime(), true
+}

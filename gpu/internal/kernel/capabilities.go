@@ -1,0 +1,59 @@
+package kernel
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+const capabilitiesDir = "proc/driver/nvidia/capabilities"
+
+var minorLine = regexp.MustCompile(`(?m)^DeviceFileMinor: *(\d+)`)
+
+// capability returns the node that grants one of the module's capabilities.
+func (s State) capability(hostRoot, name string) (Node, error) {
+	path := filepath.Join(hostRoot, capabilitiesDir, name)
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return Node{}, err
+	}
+	match := minorLine.FindSubmatch(text)
+	if match == nil || s.CapsMajor == 0 {
+		return Node{}, fmt.Errorf("%s gives no DeviceFileMinor, or /proc/devices lacks nvidia-caps", path)
+	}
+	minor, err := strconv.ParseInt(string(match[1]), 10, 32)
+	return Node{Path: fmt.Sprint("/dev/nvidia-caps/nvidia-cap", minor), Major: s.CapsMajor, Minor: minor}, err
+}
+
+// PartitionNodes returns the nodes of a GPU instance and of a compute instance in it.
+// The error is fs.ErrNotExist if either does not exist.
+func (s State) PartitionNodes(hostRoot string, gpuMinor, instance, compute int) ([]Node, error) {
+	dir := fmt.Sprintf("gpu%d/mig/gi%d", gpuMinor, instance)
+	outer, err := s.capability(hostRoot, dir+"/access")
+	if err != nil {
+		return nil, err
+	}
+	inner, err := s.capability(hostRoot, fmt.Sprintf("%s/ci%d/access", dir, compute))
+	return []Node{outer, inner}, err
+}
+
+// MonitorNode returns the node that shows all partitions of the GPUs that a process can open.
+func (s State) MonitorNode(hostRoot string) (Node, error) {
+	return s.capability(hostRoot, "mig/monitor")
+}
+
+// Partitions returns a text that changes when an instance comes or goes.
+func Partitions(hostRoot string) string {
+	var text strings.Builder
+	entries, _ := filepath.Glob(filepath.Join(hostRoot, capabilitiesDir, "gpu*/mig/gi*/*"))
+	for _, entry := range entries {
+		// The time tells an instance from an earlier one with its ID.
+		if info, err := os.Stat(entry); err == nil {
+			fmt.Fprintln(&text, entry, info.ModTime().UnixNano())
+		}
+	}
+	return text.String()
+}

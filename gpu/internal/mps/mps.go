@@ -1,0 +1,147 @@
+// Package mps runs NVIDIA's MPS control daemons, one for each config block of a claim.
+//
+// They have to outlast the driver's process, so a Supervisor in another pod runs
+// them. The two share only a folder: the driver writes an order there and later
+// deletes it, and the supervisor keeps a status beside it for as long as the daemon lives.
+package mps
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/gpugraft/gpugraft/internal/deadline"
+	"github.com/gpugraft/gpugraft/internal/recorddir"
+)
+
+const (
+	pollInterval = 25 * time.Millisecond
+	// retirement is how long a supervisor that was to be ended gets no daemon, in case that has failed.
+	retirement = 30 * time.Second
+)
+
+// ErrNoSupervisor means that nobody takes orders.
+var ErrNoSupervisor = errors.New("the MPS supervisor does not run on this node; check the DaemonSet gpugraft-mps, which the chart's mps.enabled installs")
+
+// Order describes a daemon. A supervisor of an earlier release may read it, so it only gains fields.
+type Order struct {
+	// Files is the staged tree with the programs.
+	Files            string   `json:"files"`
+	Devices          []Device `json:"devices"`
+	ThreadPercentage *int     `json:"threadPercentage,omitempty"`
+	MultiUser        bool     `json:"multiUser,omitempty"`
+}
+
+// Device is one that a daemon serves.
+type Device struct {
+	Name        string `json:"name"`
+	UUID        string `json:"uuid"`
+	MemoryLimit int64  `json:"memoryLimit,omitempty"`
+}
+
+type status struct {
+	Ready bool `json:"ready"`
+	// Failure says why the last start or run ended.
+	Failure string `json:"failure,omitempty"`
+}
+
+// Folder is what the driver and the supervisor share. It has the same path on the node.
+type Folder struct {
+	dir      string
+	Orders   recorddir.Dir[Order]
+	statuses recorddir.Dir[status]
+}
+
+// NewFolder does no I/O.
+func NewFolder(dir string) Folder {
+	return Folder{dir: dir, Orders: recorddir.New[Order](filepath.Join(dir, "orders")), statuses: recorddir.New[status](filepath.Join(dir, "status"))}
+}
+
+func (f Folder) lockPath() string        { return filepath.Join(f.dir, "supervisor.lock") }
+func (f Folder) retiredPath() string     { return filepath.Join(f.dir, "retired") }
+func (f Folder) home(name string) string { return filepath.Join(f.dir, "daemons", name) }
+
+// PipeDir returns the folder through which clients reach a daemon.
+func (f Folder) PipeDir(name string) string { return filepath.Join(f.home(name), "pipe") }
+
+// ShmDir returns what a daemon has as /dev/shm, and its clients must too.
+func (f Folder) ShmDir(name string) string { return filepath.Join(f.home(name), "shm") }
+
+// Supervised reports whether a supervisor runs.
+func (f Folder) Supervised() bool {
+	lock := flock.New(f.lockPath(), flock.SetFlag(os.O_RDONLY))
+	defer lock.Close()
+	free, err := lock.TryRLock()
+	return err == nil && !free
+}
+
+// errStarting is Check's answer until the first start has ended.
+var errStarting = errors.New("the MPS daemon has not started yet")
+
+// Check says why a daemon would not serve a new client, or returns nil.
+func (f Folder) Check(name string) error {
+	if !f.Supervised() {
+		return ErrNoSupervisor
+	}
+	switch now, _ := f.statuses.Get(name); {
+	case now.Ready:
+		return nil
+	case now.Failure != "":
+		return errors.New(now.Failure)
+	}
+	return errStarting
+}
+
+// Start orders a daemon, and waits until it serves or has failed.
+func (f Folder) Start(ctx context.Context, name string, order Order) error {
+	if !f.Supervised() {
+		return ErrNoSupervisor
+	}
+	if err := f.Orders.Put(name, order); err != nil {
+		return err
+	}
+	// Retire writes and then reads too, so one of the two sees the other.
+	if info, err := os.Stat(f.retiredPath()); err == nil && time.Since(info.ModTime()) < retirement {
+		return fmt.Errorf("its pod is being replaced: %w", ErrNoSupervisor)
+	}
+	for {
+		if err := f.Check(name); !errors.Is(err, errStarting) || !deadline.Sleep(ctx, pollInterval) {
+			return err
+		}
+	}
+}
+
+// Retire calls end unless there is an order.
+func (f Folder) Retire(end func() error) error {
+	if names, err := f.Orders.Keys(); len(names) > 0 || err != nil {
+		return err
+	}
+	if err := errors.Join(os.MkdirAll(f.dir, 0o700), os.WriteFile(f.retiredPath(), []byte("\n"), 0o600)); err != nil {
+		return err
+	}
+	if names, err := f.Orders.Keys(); len(names) > 0 || err != nil {
+		return errors.Join(err, os.Remove(f.retiredPath()))
+	}
+	return end()
+}
+
+// Stop takes an order back, and waits until its daemon has gone. Daemons die with their supervisor.
+func (f Folder) Stop(ctx context.Context, name string) error {
+	if err := f.Orders.Delete(name); err != nil {
+		return err
+	}
+	for {
+		if _, err := f.statuses.Get(name); errors.Is(err, fs.ErrNotExist) || !f.Supervised() {
+			return nil
+		}
+		if !deadline.Sleep(ctx, pollInterval) {
+			return fmt.Errorf("the MPS daemon %s has not exited yet", name)
+		}
+	}
+}

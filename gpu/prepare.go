@@ -1,0 +1,102 @@
+package gpu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/gpugraft/gpugraft/gpu/internal/kernel"
+	"github.com/gpugraft/gpugraft/gpu/internal/probe"
+	"github.com/gpugraft/gpugraft/internal/device"
+)
+
+// passing marks an error as device.ErrPassing, and leaves its text alone.
+type passing struct{ error }
+
+func (p passing) Unwrap() []error { return []error{p.error, device.ErrPassing} }
+
+// mayPass takes an error of NVML's for passing, unless it says otherwise.
+func mayPass(err error) error {
+	if err == nil || errors.Is(err, probe.ErrUnsupported) || errors.Is(err, probe.ErrNoRoom) {
+		return err
+	}
+	return passing{err}
+}
+
+// ask sends a request about a card.
+func (m *Manager) ask(s *snapshot, card device.GPU, request probe.Request) (probe.Reply, error) {
+	request.GPU = card.UUID
+	reply, err := m.nvml.Call(s.library(), request)
+	return reply, mayPass(err)
+}
+
+// cardOf returns the card that a device is on.
+func (s *snapshot) cardOf(d device.Device) (device.GPU, error) {
+	if s.err != nil {
+		return device.GPU{}, passing{s.err}
+	}
+	for _, card := range s.inventory.Present() {
+		if card.UUID == d.CardUUID() {
+			return card, nil
+		}
+	}
+	return device.GPU{}, fmt.Errorf("%s is no longer available on this node; check nvidia-smi there, and recreate the pod", d.CardUUID())
+}
+
+// Prepare makes the hardware fit some uses, and returns them with the identities
+// of their partitions. It can be repeated. After an error, Release undoes what it has done.
+//
+// The uses must be in every Demand from before the call, or they could be undone
+// under it. ctx bounds the waits for locks: a change that has begun is seen through.
+func (m *Manager) Prepare(ctx context.Context, uses []device.Use) ([]device.Use, error) {
+	s, prepared := m.current.Load(), slices.Clone(uses)
+	var steps errgroup.Group
+	for i := range prepared {
+		steps.Go(func() error { return m.prepare(ctx, s, &prepared[i]) })
+	}
+	if err := steps.Wait(); err != nil {
+		return nil, err
+	}
+	return prepared, m.startDaemons(ctx, s, prepared)
+}
+
+func (m *Manager) prepare(ctx context.Context, s *snapshot, use *device.Use) error {
+	card, err := s.cardOf(use.Device)
+	if err == nil && !use.AdminAccess {
+		err = m.ensureMode(ctx, s, card, use.IsPartition())
+	}
+	if err == nil && use.IsPartition() {
+		err = m.ensurePartition(ctx, s, card, use)
+	}
+	if err == nil {
+		err = m.applySettings(ctx, s, card, *use)
+	}
+	return err
+}
+
+// Processes lists the compute processes that are on a device, or on any that overlaps it.
+func (m *Manager) Processes(d device.Device) ([]device.Process, error) {
+	s := m.current.Load()
+	card, err := s.cardOf(d)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := m.ask(s, card, probe.Request{Op: probe.ListProcesses})
+	if errors.Is(err, probe.ErrUnsupported) {
+		return nil, nil
+	}
+	var processes []device.Process
+	for _, p := range reply.Processes {
+		// A partition that is newer than the last scan is a live claim's, and so not in the way.
+		inTheWay := d.IsWhole() || p.InstanceID == probe.NoInstance || slices.ContainsFunc(card.Existing(), func(on device.Device) bool {
+			return on.Partition.InstanceID == p.InstanceID && on.Partition.ComputeID == p.ComputeID && on.Overlaps(d)
+		})
+		if inTheWay {
+			processes = append(processes, kernel.Process(m.opts.HostRoot, p.PID))
+		}
+	}
+	return processes, err
+}
