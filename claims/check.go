@@ -76,7 +76,7 @@ func assign(pin *store.Pin, use pods.Use, claim *resourceapi.ResourceClaim, allo
 	for _, result := range allocated.Results {
 		assignment := device.Assignment{
 			Claim: claim.Name, ClaimUID: string(claim.UID),
-			Request: result.Request, Device: result.Device, AdminAccess: allocation.IsAdmin(result),
+			Request: result.Request, Device: result.Device, AdminAccess: allocation.IsAdmin(result), ShareID: allocation.ShareID(result),
 		}
 		if use.Takes(result.Request) && !slices.Contains(pin.Containers[use.Container], assignment) {
 			pin.Containers[use.Container] = append(pin.Containers[use.Container], assignment)

@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
@@ -24,6 +24,7 @@ import (
 	draclient "k8s.io/dynamic-resource-allocation/client"
 
 	"github.com/gpugraft/gpugraft/claims/internal/node"
+	"github.com/gpugraft/gpugraft/claims/internal/offers"
 	"github.com/gpugraft/gpugraft/claims/internal/store"
 	"github.com/gpugraft/gpugraft/internal/condition"
 	"github.com/gpugraft/gpugraft/internal/device"
@@ -31,14 +32,6 @@ import (
 
 // apiTimeout bounds a call to the API server that nobody is waiting for.
 const apiTimeout = 10 * time.Second
-
-// GPUs is what the driver needs from the hardware. No method may wait for NVML.
-type GPUs interface {
-	Inventory() (device.Inventory, error)
-	// Changed fires when Inventory has a new answer, the first included.
-	Changed() <-chan struct{}
-	Edits(uuids []string, container device.Container, options ...device.Options) (device.Edits, error)
-}
 
 // Runtime is what the driver needs from the container runtime's hook.
 type Runtime interface {
@@ -74,6 +67,9 @@ type Options struct {
 	// BlockToolkit is for BlocksToolkit, which spares the ToolkitNamespaces.
 	BlockToolkit      bool
 	ToolkitNamespaces []string
+	Offering          Offering
+	// ReportHealth tells the kubelet of the devices' health, and ReportStatus writes each claim's status.devices.
+	ReportHealth, ReportStatus bool
 
 	Log     logrus.FieldLogger
 	Metrics prometheus.Registerer
@@ -82,6 +78,9 @@ type Options struct {
 // Driver is the DRA driver of one node. It is safe for concurrent use.
 type Driver struct {
 	opts         Options
+	settings     offers.Settings
+	hardware     hardware
+	reporter     *reporter
 	api          *draclient.Client
 	store        *store.Store
 	pins         *pins
@@ -91,6 +90,10 @@ type Driver struct {
 	withheld *condition.Condition
 	// undecided is set from taking the lead until the slices have been seen to.
 	undecided atomic.Bool
+	// decided is nil until this instance leads, and has looked at the GPUs.
+	decided atomic.Pointer[decision]
+	// lost says what has become of the prepared partitions that are no longer there.
+	lost atomic.Pointer[map[tenancy]string]
 
 	// runtime is set by Run, before it closes running.
 	runtime Runtime
@@ -98,35 +101,28 @@ type Driver struct {
 
 	broadcaster record.EventBroadcaster
 	events      record.EventRecorder
-	damaged     prometheus.Counter
+	metrics     metrics
 }
 
 // New returns a Driver. It does no I/O.
 func New(opts Options) (*Driver, error) {
+	settings, err := opts.Offering.parse()
+	if err != nil {
+		return nil, err
+	}
 	d := &Driver{
 		opts:        opts,
+		settings:    settings,
+		hardware:    hardwareOf(opts.GPUs),
 		api:         draclient.New(opts.Client),
 		store:       store.New(opts.StateDir),
 		running:     make(chan struct{}),
 		withheld:    condition.New(nil),
 		broadcaster: record.NewBroadcaster(),
-		damaged: promauto.With(opts.Metrics).NewCounter(prometheus.CounterOpts{
-			Name: "gpugraft_damaged_records_total",
-			Help: "Records of claims and pods that were found damaged and set aside.",
-		}),
 	}
 	d.events = d.broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "gpugraft", Host: opts.NodeName})
-	d.registration = newRegistration(d)
-	promauto.With(opts.Metrics).NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "gpugraft_gpus_withheld",
-		Help: "1 while working GPUs are not offered, as when another driver serves the node.",
-	}, func() float64 {
-		if d.withheld.Err() != nil {
-			return 1
-		}
-		return 0
-	})
-	var err error
+	d.lost.Store(&map[tenancy]string{})
+	d.registration, d.reporter, d.metrics = newRegistration(d), newReporter(d), newMetrics(d)
 	if d.node, err = node.NewWatch(opts.Client, opts.NodeName); err != nil {
 		return nil, err
 	}
@@ -147,6 +143,8 @@ func (d *Driver) Run(ctx context.Context, runtime Runtime) error {
 	defer cancel()
 	tasks.Go(func() { d.pins.run(ctx) })
 	tasks.Go(func() { d.node.Run(ctx) })
+	tasks.Go(func() { d.reporter.run(ctx) })
+	tasks.Go(func() { d.watchPartitions(ctx) })
 	return d.registration.run(ctx)
 }
 
@@ -200,6 +198,19 @@ func (d *Driver) Terminating(ctx context.Context, id device.Pod) (deadline time.
 func (d *Driver) Cordoned() bool {
 	node := d.node.Get()
 	return node != nil && node.Spec.Unschedulable
+}
+
+// InMaintenance reports whether the NVIDIA driver should be let go of: the node is
+// cordoned, or the GPU Operator has paused its own clients of that driver.
+func (d *Driver) InMaintenance() bool {
+	if node := d.node.Get(); node != nil {
+		for key, value := range node.Labels {
+			if strings.HasPrefix(key, "nvidia.com/gpu.deploy.") && strings.Contains(value, "paused-for-") {
+				return true
+			}
+		}
+	}
+	return d.Cordoned()
 }
 
 // Warn puts a warning Event on a pod, in the background.

@@ -5,44 +5,117 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/gpugraft/gpugraft/claims/internal/allocation"
 	"github.com/gpugraft/gpugraft/claims/internal/store"
+	"github.com/gpugraft/gpugraft/internal/deadline"
+	"github.com/gpugraft/gpugraft/internal/device"
 )
+
+// processesLimit is how long Prepare waits for NVML's list of processes.
+const processesLimit = 2 * time.Second
 
 var errStillAllocated = errors.New("the API server says that it is still allocated")
 
-// exclusive lists the GPUs that a record keeps from other claims.
-func exclusive(record store.Claim) []string {
-	var names []string
-	for _, device := range record.Devices {
-		if !device.AdminAccess {
-			names = append(names, device.Name)
-		}
+// holders is empty until Run has been called.
+func (d *Driver) holders() []device.Holder {
+	select {
+	case <-d.running:
+		return d.runtime.Holders()
+	default:
+		return nil
 	}
-	return names
 }
 
-// contested returns a GPU that both records want for themselves, or "".
+// held reports whether a living container has a device of the claim.
+func (d *Driver) held(claimUID string) bool {
+	return slices.ContainsFunc(d.holders(), func(holder device.Holder) bool { return holder.ClaimUID == claimUID })
+}
+
+// contested returns a device of b's that a cannot be prepared beside, or "".
 func contested(a, b store.Claim) string {
-	for _, name := range exclusive(a) {
-		if slices.Contains(exclusive(b), name) {
-			return name
+	for _, theirs := range b.Devices {
+		if slices.ContainsFunc(a.Uses(), theirs.Conflicts) {
+			return theirs.Name
 		}
 	}
 	return ""
 }
 
-// checkHolders refuses a GPU that another claim's container still has. After a
+func stillHeld(what string, holder device.Holder) error {
+	return passingError{fmt.Errorf("%s is still held by %s (ID %.13s) through the claim %s; it is free once that container has exited",
+		what, holder.Container, holder.Container.ID, holder.Claim)}
+}
+
+// checkHolders refuses a device that another claim's container still has. After a
 // force deletion the scheduler takes it for free, and only the runtime knows better.
 func (d *Driver) checkHolders(record store.Claim) error {
-	wanted := exclusive(record)
-	for _, holder := range d.runtime.Holders() {
-		if holder.ClaimUID != record.UID && !holder.AdminAccess && slices.Contains(wanted, holder.Device) {
-			return passingError{fmt.Errorf("%s is still held by %s (ID %.13s) through the claim %s; it is free once that container has exited",
-				holder.Device, holder.Container, holder.Container.ID, holder.Claim)}
+	inventory, _ := d.opts.GPUs.Inventory()
+	wanted := record.Uses()
+	cards := device.Cards(wanted)
+	for _, holder := range d.holders() {
+		if holder.ClaimUID == record.UID || !slices.Contains(cards, device.CardOf(holder.Device)) {
+			continue
+		}
+		theirs, known := inventory.Device(holder.Device)
+		if known && slices.ContainsFunc(wanted, device.Use{Device: theirs, AdminAccess: holder.AdminAccess, Shared: holder.ShareID != ""}.Conflicts) {
+			return stillHeld(holder.Device, holder)
+		}
+	}
+	return nil
+}
+
+// checkNodes refuses a partition that has got the IDs of one that was destroyed
+// under a living container. That one's device nodes would now open this one.
+func (d *Driver) checkNodes(record store.Claim) error {
+	for _, prepared := range record.Devices {
+		if !prepared.IsPartition() || prepared.AdminAccess {
+			continue
+		}
+		nodes, err := d.hardware.PartitionNodes(prepared.Device)
+		if err != nil {
+			return passingError{err}
+		}
+		// A container with the same partition is a fellow share's, since checkHolders has let it pass.
+		holders := slices.DeleteFunc(d.holders(), func(h device.Holder) bool {
+			return h.ClaimUID == record.UID || h.AdminAccess || !slices.Contains(h.Nodes, nodes[len(nodes)-1])
+		})
+		for _, holder := range holders {
+			if !slices.ContainsFunc(holders, func(h device.Holder) bool { return h.Container.ID == holder.Container.ID && h.Device == prepared.Name }) {
+				return stillHeld("the instance ID of "+prepared.Name+", which a destroyed partition had,", holder)
+			}
+		}
+	}
+	return nil
+}
+
+// checkProcesses refuses a device on which a container has left a compute process.
+// The node's own programs are no tenants, and neither is admin access. If NVML
+// cannot tell, the runtime's word that no container holds the device has to do.
+func (d *Driver) checkProcesses(ctx context.Context, record store.Claim) error {
+	if !record.Pending || d.held(record.UID) {
+		return nil
+	}
+	for _, wanted := range record.Uses() {
+		if wanted.AdminAccess || wanted.Shared {
+			continue
+		}
+		processes, err := deadline.Run(ctx, processesLimit, func(context.Context) ([]device.Process, error) { return d.hardware.Processes(wanted.Device) })
+		if err != nil {
+			d.opts.Log.WithError(err).WithField("claim", record.String()).Warn("Cannot look for leftover processes")
+			return nil
+		}
+		for _, p := range processes {
+			admin := slices.ContainsFunc(d.holders(), func(h device.Holder) bool { return h.AdminAccess && h.Container.ID == p.ContainerID })
+			switch {
+			case p.Command == "":
+				return passingError{fmt.Errorf("%s still has the context of process %d, which has exited; if that lasts, reset the GPU", wanted.Name, p.PID)}
+			case p.ContainerID != "" && !admin:
+				return passingError{fmt.Errorf("%s still has an earlier tenant's process %d (%q, container %.13s); it is free once that has exited",
+					wanted.Name, p.PID, p.Command, p.ContainerID)}
+			}
 		}
 	}
 	return nil
@@ -56,7 +129,7 @@ func (d *Driver) evict(ctx context.Context, record store.Claim) error {
 	case apierrors.IsNotFound(err):
 	case err != nil:
 		return err
-	case string(claim.UID) == record.UID && allocation.Of(claim, d.opts.DriverName).Digest() == record.Allocation:
+	case d.isLive(claim, record.UID, record.Allocation):
 		return errStillAllocated
 	}
 	removed, err := d.forget(ctx, record.UID, func(now store.Claim, err error) bool {

@@ -6,21 +6,20 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"reflect"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/dynamic-resource-allocation/resourceslice"
 
+	"github.com/gpugraft/gpugraft/claims/internal/features"
 	"github.com/gpugraft/gpugraft/claims/internal/kubelet"
 	"github.com/gpugraft/gpugraft/claims/internal/pods"
 	"github.com/gpugraft/gpugraft/claims/internal/pools"
 	"github.com/gpugraft/gpugraft/claims/internal/rivals"
 	"github.com/gpugraft/gpugraft/internal/condition"
-	"github.com/gpugraft/gpugraft/internal/device"
 )
 
 const (
@@ -53,17 +52,23 @@ type offer struct {
 	*Driver
 	publisher *pools.Publisher
 	rival     sighting
-	// resources describes the inventory beside it. Working it out reads sysfs.
-	resources resourceslice.DriverResources
-	inventory device.Inventory
-	// failure is the last failed call, so that it is logged once.
-	failure *condition.Condition
+
+	// features were detected under the kubelet version detectedAt. rejected asks for another look.
+	features   features.Set
+	detected   bool
+	detectedAt string
+	rejected   atomic.Bool
+
+	// These hold what has been said, so that it is said once.
+	failure, badAnnotation *condition.Condition
+	shortfalls             map[string]string
 }
 
 func (d *Driver) keepOffering(ctx context.Context) {
-	o := &offer{Driver: d, failure: condition.New(nil), publisher: &pools.Publisher{
-		Client: d.opts.Client, Driver: d.opts.DriverName, Node: d.opts.NodeName, Log: d.opts.Log,
-	}}
+	o := &offer{Driver: d, failure: condition.New(nil), badAnnotation: condition.New(nil), shortfalls: map[string]string{}}
+	o.publisher = &pools.Publisher{
+		Client: d.opts.Client, Driver: d.opts.DriverName, Node: d.opts.NodeName, Log: d.opts.Log, Rejected: func() { o.rejected.Store(true) },
+	}
 	defer o.farewell(ctx)
 	d.undecided.Store(true)
 	if !await(ctx, d.opts.GPUs.Changed()) || !d.pins.pods.WaitSynced(ctx) {
@@ -96,18 +101,23 @@ func (o *offer) decide(ctx context.Context) error {
 	inventory, _ := o.opts.GPUs.Inventory()
 	twin := o.registration.twin.Err()
 	reason := twin
-	if len(inventory.GPUs) > 0 {
+	empty := len(inventory.All()) == 0
+	if !empty {
 		reason = cmp.Or(reason, o.leaving(node), o.survey(ctx, node))
 	}
 	var err error
-	if reason != nil || len(inventory.GPUs) == 0 {
+	if reason != nil || empty {
 		o.withhold(reason)
+		if !empty {
+			o.decided.Store(&decision{}) // No layout stands, so that whoever takes over finds the GPUs as they were.
+		}
 		err = o.publisher.Withdraw(ctx, twin != nil)
 	} else {
-		if !reflect.DeepEqual(inventory, o.inventory) {
-			o.inventory, o.resources = inventory, pools.For(o.opts.NodeName, inventory, o.opts.Sysfs)
+		var next *decision
+		if next, err = o.redecide(ctx, node, inventory); err == nil {
+			o.decided.Store(next)
+			err = o.publisher.Publish(ctx, node, &next.resources)
 		}
-		err = o.publisher.Publish(ctx, node, o.resources)
 		if errors.Is(err, pools.ErrNoDRA) || errors.Is(err, pools.ErrRivalSlices) {
 			o.withhold(err)
 			return err

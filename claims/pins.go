@@ -46,6 +46,14 @@ func (p pin) entitlement(container string) device.Entitlement {
 	return device.Entitlement{ServiceAccount: p.ServiceAccount, Devices: own}
 }
 
+// assignments returns this driver's devices, of all containers.
+func (p pin) assignments() (all []device.Assignment) {
+	for container := range p.Containers {
+		all = append(all, p.entitlement(container).Devices...)
+	}
+	return all
+}
+
 func (p pin) holdsForeignDevice() bool {
 	for _, assignments := range p.Containers {
 		if slices.ContainsFunc(assignments, func(a device.Assignment) bool { return rivals.IsForeignDevice(a.Device) && !a.AdminAccess }) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/gpugraft/gpugraft/claims/internal/store"
 	"github.com/gpugraft/gpugraft/internal/deadline"
+	"github.com/gpugraft/gpugraft/internal/device"
 )
 
 const (
@@ -20,6 +22,9 @@ const (
 	// reason into the pod's events, in place of a bare time-out.
 	callLimit   = 42 * time.Second
 	replyMargin = 500 * time.Millisecond
+
+	// silence is how long a Prepare waits before it tells the pod why.
+	silence = 3 * time.Second
 
 	firstRetry = 50 * time.Millisecond
 	lastRetry  = time.Second
@@ -40,15 +45,20 @@ func (p plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceapi
 	)
 	for _, claim := range claims {
 		calls.Go(func() {
-			record, err := deadline.Run(ctx, timeLeft(ctx), func(ctx context.Context) (store.Claim, error) {
-				return p.preparePatiently(ctx, claim)
-			})
+			began, outcome := time.Now(), p.metrics.prepared
+			record, err := p.preparePatiently(ctx, claim)
 			if err != nil {
+				record, outcome = store.Claim{}, p.metrics.failed
 				p.opts.Log.WithError(err).WithField("claim", claim.Namespace+"/"+claim.Name).Error("Cannot prepare a claim")
 			}
+			outcome.Observe(time.Since(began).Seconds())
 			result := kubeletplugin.PrepareResult{Err: err}
 			for _, d := range record.Devices {
-				result.Devices = append(result.Devices, kubeletplugin.Device{Requests: []string{d.Request}, PoolName: p.opts.NodeName, DeviceName: d.Name})
+				prepared := kubeletplugin.Device{Requests: []string{d.Request}, PoolName: p.opts.NodeName, DeviceName: d.Name}
+				if d.ShareID != "" {
+					prepared.ShareID = new(types.UID(d.ShareID))
+				}
+				result.Devices = append(result.Devices, prepared)
 			}
 			mu.Lock()
 			defer mu.Unlock()
@@ -59,20 +69,53 @@ func (p plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceapi
 	return results, nil
 }
 
-// preparePatiently waits out passing conditions, because after an error the
-// kubelet does not try again until the pod's next sync, a minute or more later.
-func (p plugin) preparePatiently(ctx context.Context, claim *resourceapi.ResourceClaim) (store.Claim, error) {
+// persist waits out passing conditions, because after an error the kubelet does
+// not try again until the pod's next sync, a minute or more later.
+func persist(ctx context.Context, attempt func() error) error {
 	var reason error
 	for retry := firstRetry; ; retry = min(2*retry, lastRetry) {
-		record, err := p.prepare(ctx, claim)
-		if _, passing := errors.AsType[passingError](err); !passing {
-			return record, err
+		err := attempt()
+		if !errors.Is(err, device.ErrPassing) {
+			return err
 		}
 		if reason == nil || ctx.Err() == nil {
 			reason = err // An attempt that was cut short says less than the one before.
 		}
 		if !deadline.Sleep(ctx, retry) {
-			return store.Claim{}, reason
+			return reason
+		}
+	}
+}
+
+func (p plugin) preparePatiently(ctx context.Context, claim *resourceapi.ResourceClaim) (store.Claim, error) {
+	// The last attempt may be abandoned in the midst of its undoing, so the one before has to speak for it.
+	var reason atomic.Pointer[error]
+	defer time.AfterFunc(silence, func() {
+		if last := reason.Load(); last != nil && *last != nil {
+			p.warnUsers(claim, "GPUNotReady", fmt.Sprintf("The claim %s has to wait: %v", claim.Name, *last))
+		}
+	}).Stop()
+	record, err := deadline.Run(ctx, timeLeft(ctx), func(ctx context.Context) (record store.Claim, err error) {
+		err = persist(ctx, func() error {
+			attempt, err := p.prepare(ctx, claim)
+			record = attempt
+			reason.Store(&err)
+			return err
+		})
+		return record, err
+	})
+	if last := reason.Load(); errors.Is(err, deadline.ErrAbandoned) && last != nil && *last != nil {
+		err = *last
+	} else if errors.Is(err, deadline.ErrAbandoned) {
+		err = fmt.Errorf("the GPU or the store is slow; the work goes on: %w", err)
+	}
+	return record, err
+}
+
+func (d *Driver) warnUsers(claim *resourceapi.ResourceClaim, reason, message string) {
+	for _, user := range claim.Status.ReservedFor {
+		if user.APIGroup == "" && user.Resource == "pods" {
+			d.Warn(device.Pod{Namespace: claim.Namespace, Name: user.Name, UID: string(user.UID)}, reason, message)
 		}
 	}
 }
@@ -84,16 +127,20 @@ func timeLeft(ctx context.Context) time.Duration {
 	return callLimit
 }
 
-// UnprepareResourceClaims needs neither NVML, the runtime nor the API server.
+// UnprepareResourceClaims succeeds with neither NVML, the runtime nor the API server.
 func (p plugin) UnprepareResourceClaims(ctx context.Context, claims []kubeletplugin.NamespacedObject) (map[types.UID]error, error) {
 	results := make(map[types.UID]error, len(claims))
+	var releases sync.WaitGroup
+	defer releases.Wait()
 	for _, claim := range claims {
+		var record store.Claim
 		log := p.opts.Log.WithField("claim", claim.NamespacedName.String())
-		removed, err := p.forget(ctx, string(claim.UID), func(store.Claim, error) bool { return true })
+		removed, err := p.forget(ctx, string(claim.UID), func(stored store.Claim, _ error) bool { record = stored; return true })
 		if err != nil {
 			log.WithError(err).Error("Cannot unprepare a claim")
 		} else if removed {
 			log.Info("Unprepared a claim")
+			releases.Go(func() { p.releasePatiently(ctx, record) })
 		}
 		results[claim.UID] = err
 	}
@@ -107,9 +154,4 @@ func (p plugin) HandleError(_ context.Context, err error, msg string) {
 		return
 	}
 	p.fail(fmt.Errorf("%s: %w", msg, err))
-}
-
-// WatchHealthStatus is never called: the health service is switched off.
-func (plugin) WatchHealthStatus(context.Context, chan<- kubeletplugin.DeviceHealthReport) error {
-	return kubeletplugin.ErrHealthNotSupported
 }

@@ -6,26 +6,29 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"reflect"
+	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
 	resourceapi "k8s.io/api/resource/v1"
 
-	"github.com/gpugraft/gpugraft/claims/internal/allocation"
-	"github.com/gpugraft/gpugraft/claims/internal/config"
 	"github.com/gpugraft/gpugraft/claims/internal/store"
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
+// hardwareLimit bounds the waits of a change to the hardware that has begun. It
+// is seen through even if its caller has gone, so that the next call finds it done.
+const hardwareLimit = 2 * time.Minute
+
 // passingError is a condition that may clear with nobody's help.
 type passingError struct{ error }
 
-func (e passingError) Unwrap() error { return e.error }
+func (e passingError) Unwrap() []error { return []error{e.error, device.ErrPassing} }
 
-// prepare makes one attempt at a claim. It leaves a whole record or none.
+// prepare makes one attempt at a claim: it writes the intent, changes the
+// hardware, and writes the result. After an error all is as it was.
 func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) (store.Claim, error) {
-	record, err := d.plan(claim)
+	planned, err := d.plan(claim)
 	if err != nil {
 		return store.Claim{}, err
 	}
@@ -34,95 +37,138 @@ func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 	}
 	if err := d.runtime.WaitConnected(ctx); err != nil {
 		// A holder is the better reason: its stop may be what keeps the hook away.
-		return store.Claim{}, cmp.Or(d.checkHolders(record), fmt.Errorf("containers would start without their GPU: %w", err))
+		return store.Claim{}, cmp.Or(d.checkHolders(planned), fmt.Errorf("containers would start without their GPU: %w", err))
 	}
-	for {
-		rival, err := d.commit(ctx, record)
-		if err != nil {
-			return store.Claim{}, err
-		}
-		if rival == nil {
-			return record, nil
-		}
-		if err := d.evict(ctx, *rival); err != nil {
-			return store.Claim{}, passingError{fmt.Errorf("%s is still prepared for the claim %s: %w", contested(record, *rival), rival, err)}
-		}
+	record, err := d.reserve(ctx, claim, planned)
+	if err != nil || !record.Pending && d.lostPartition(record) == nil {
+		return record, err
 	}
-}
 
-// plan checks a claim against the hardware, and returns the record to store.
-func (d *Driver) plan(claim *resourceapi.ResourceClaim) (store.Claim, error) {
-	allocated := allocation.Of(claim, d.opts.DriverName)
-	configs, err := config.Parse(allocated)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), hardwareLimit)
+	defer cancel()
+	prepared, err := d.realise(ctx, record)
+	if err == nil {
+		err = d.confirm(ctx, prepared)
+	}
 	if err != nil {
+		d.rollBack(ctx, record)
 		return store.Claim{}, err
 	}
-	inventory, err := d.opts.GPUs.Inventory()
-	if err != nil {
-		return store.Claim{}, passingError{err}
-	}
-	record := store.Claim{
-		Namespace: claim.Namespace, Name: claim.Name, UID: string(claim.UID),
-		Allocation: allocated.Digest(), BootID: d.opts.BootID, PreparedAt: time.Now().UTC(),
-	}
-	var uuids []string
-	for _, result := range allocated.Results {
-		gpu, ok := inventory.Find(func(gpu device.GPU) bool { return gpu.Name == result.Device })
-		if !ok || result.Pool != d.opts.NodeName {
-			return store.Claim{}, fmt.Errorf("status.allocation.devices.results: unknown device %q in pool %q for the request %s: node %s offers no such GPU; recreate the pod to have the claim allocated again",
-				result.Device, result.Pool, result.Request, d.opts.NodeName)
+	d.opts.Log.WithFields(logrus.Fields{"claim": record.String(), "devices": len(record.Devices)}).Info("Prepared a claim")
+	d.reporter.add(claim)
+	return prepared, nil
+}
+
+// reserve returns the record that stands for an allocation, which may be an earlier call's.
+func (d *Driver) reserve(ctx context.Context, claim *resourceapi.ResourceClaim, planned store.Claim) (store.Claim, error) {
+	for {
+		record, rival, err := d.commit(ctx, claim, planned)
+		if rival == nil {
+			return record, err
 		}
-		options, err := configs.Options(result, d.opts.AllowedExtraDevices)
-		if err != nil {
-			return store.Claim{}, err
+		if err := d.evict(ctx, *rival); err != nil {
+			if errors.Is(err, errStillAllocated) && contested(planned, *rival) == "" {
+				return store.Claim{}, disagreement(planned, *rival)
+			}
+			return store.Claim{}, passingError{fmt.Errorf("%s is still prepared for the claim %s: %w", cmp.Or(contested(planned, *rival), "a share"), rival, err)}
 		}
-		uuids = append(uuids, gpu.UUID)
-		record.Devices = append(record.Devices, store.Device{
-			Request: result.Request, Name: gpu.Name, UUID: gpu.UUID, PCIAddress: gpu.PCIAddress, AdminAccess: allocation.IsAdmin(result), Options: options,
-		})
 	}
-	return record, configs.Check(uuids)
 }
 
 // commit stores a record, unless its GPUs are taken. If another claim's record
 // is all that stands in the way, it returns that record.
-func (d *Driver) commit(ctx context.Context, record store.Claim) (rival *store.Claim, err error) {
-	unlock, err := d.store.Lock(ctx, record.UID, exclusive(record)...)
+func (d *Driver) commit(ctx context.Context, claim *resourceapi.ResourceClaim, planned store.Claim) (record store.Claim, rival *store.Claim, err error) {
+	holding := slices.DeleteFunc(planned.Uses(), func(use device.Use) bool { return use.AdminAccess })
+	unlock, err := d.store.Lock(ctx, planned.UID, device.Cards(holding)...)
 	if err != nil {
-		return nil, fmt.Errorf("lock the store: %w", err)
+		return store.Claim{}, nil, fmt.Errorf("lock the store: %w", err)
 	}
 	defer unlock()
 
-	stored, err := d.store.Claims.Get(record.UID)
-	if err == nil && d.serves(stored, record.Allocation) && reflect.DeepEqual(stored.Devices, record.Devices) {
-		return nil, nil
+	stored, err := d.store.Claims.Get(planned.UID)
+	if err == nil && d.standsFor(stored, planned.Allocation) &&
+		slices.EqualFunc(stored.Devices, planned.Devices, func(a, b store.Device) bool { return a.CardUUID() == b.CardUUID() }) {
+		return stored, nil, nil
 	}
 	d.noteDamage(err)
-	if err := d.withheld.Err(); err != nil {
-		return nil, passingError{err}
-	}
-	if err := d.checkHolders(record); err != nil {
-		return nil, err
+	if err := cmp.Or(d.admit(claim), d.checkHolders(planned)); err != nil {
+		return store.Claim{}, nil, err
 	}
 	others, err := d.store.ReadableClaims()
 	if err != nil {
-		return nil, fmt.Errorf("read the store: %w", err)
+		return store.Claim{}, nil, fmt.Errorf("read the store: %w", err)
 	}
 	for _, other := range others {
-		if other.UID != record.UID && other.BootID == d.opts.BootID && contested(record, other) != "" {
-			return &other, nil
+		if other.UID != planned.UID && other.BootID == d.opts.BootID && (contested(planned, other) != "" || disagreement(planned, other) != nil) {
+			return store.Claim{}, &other, nil
 		}
 	}
-	if err := d.store.Claims.Put(record.UID, record); err != nil {
-		return nil, err
-	}
-	d.opts.Log.WithFields(logrus.Fields{"claim": record.String(), "devices": len(record.Devices)}).Info("Prepared a claim")
-	return nil, nil
+	return planned, nil, d.store.Claims.Put(planned.UID, planned)
 }
 
-// serves reports whether a record stands for the given allocation, in this boot.
-func (d *Driver) serves(record store.Claim, digest string) bool {
+// realise makes the hardware fit a record, and returns that with its partitions' identities.
+func (d *Driver) realise(ctx context.Context, record store.Claim) (store.Claim, error) {
+	// A process is the better reason why a leftover partition cannot be destroyed.
+	leftovers := d.hardware.Release(ctx, record.Uses(), d.demand)
+	if err := cmp.Or(d.checkProcesses(ctx, record), leftovers); err != nil {
+		return store.Claim{}, err
+	}
+	uses, err := d.hardware.Prepare(ctx, record.Uses())
+	if err != nil {
+		return store.Claim{}, err
+	}
+	record.Devices, record.Pending = slices.Clone(record.Devices), false
+	for i, use := range uses {
+		record.Devices[i].Use = use
+	}
+	return record, d.checkNodes(record)
+}
+
+// confirm replaces the record that reserved the devices, unless that has gone meanwhile.
+func (d *Driver) confirm(ctx context.Context, record store.Claim) error {
+	unlock, err := d.store.Lock(ctx, record.UID)
+	if err != nil {
+		return fmt.Errorf("lock the store: %w", err)
+	}
+	defer unlock()
+	if stored, err := d.store.Claims.Get(record.UID); err != nil || !d.standsFor(stored, record.Allocation) {
+		return passingError{errors.New("its record was removed or damaged while it was being prepared")}
+	}
+	return d.store.Claims.Put(record.UID, record)
+}
+
+// rollBack leaves a claim that has running containers as it is.
+func (d *Driver) rollBack(ctx context.Context, record store.Claim) {
+	_, err := d.forget(ctx, record.UID, func(now store.Claim, err error) bool {
+		return err == nil && now.Pending && now.Allocation == record.Allocation && !d.held(record.UID)
+	})
+	if err = cmp.Or(err, d.release(ctx, record)); err != nil {
+		d.opts.Log.WithError(err).WithField("claim", record.String()).Warn("Cannot undo a failed Prepare yet")
+	}
+}
+
+// standsFor reports whether a record is of the given allocation, in this boot.
+func (d *Driver) standsFor(record store.Claim, digest string) bool {
 	return record.Allocation == digest && record.BootID == d.opts.BootID
+}
+
+// lostPartition returns the error of a prepared partition that is no longer there.
+func (d *Driver) lostPartition(record store.Claim) error {
+	for _, prepared := range record.Devices {
+		if err := d.checkPartition(prepared.Device); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *Driver) checkPartition(prepared device.Device) error {
+	if prepared.IsPartition() {
+		if _, err := d.hardware.PartitionNodes(prepared); errors.Is(err, device.ErrPartitionLost) {
+			return err
+		}
+	}
+	return nil
 }
 
 // forget deletes a claim's record if, under the lock, the outcome of reading

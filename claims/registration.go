@@ -18,11 +18,12 @@ import (
 	"github.com/gpugraft/gpugraft/internal/filelock"
 )
 
-// The first kubelets that take two instances of one driver, and that keep a
-// connection open to each.
+// The first kubelets that take two instances of one driver, that keep a
+// connection open to each, and that show devices' health with no feature gate.
 const (
 	minorWithRollingUpdate = 33
 	minorWithConnection    = 34
+	minorWithHealth        = 36
 )
 
 // registration decides when and how this instance meets the kubelet.
@@ -138,6 +139,9 @@ func (r *registration) lead(ctx context.Context, fail context.CancelCauseFunc, h
 	var twin sighting
 	r.lookForTwin(ctx, &twin)
 	tasks.Go(func() { r.keepOffering(ctx) })
+	tasks.Go(func() { r.keepHardware(ctx) })
+	tasks.Go(func() { r.keepWarning(ctx) })
+	tasks.Go(func() { r.keepSupervisorCurrent(ctx) })
 	tasks.Go(func() {
 		for repairer := newRepairer(r.Driver); ctx.Err() == nil; deadline.Sleep(ctx, repairInterval) {
 			kubelet.RemoveDead(ctx, kubelet.Sockets(r.registryDir, kubelet.RegistrationSockets))
@@ -182,7 +186,7 @@ func (r *registration) register(ctx context.Context, fail context.CancelCauseFun
 		kubeletplugin.PluginDataDirectoryPath(r.pluginDir),
 		kubeletplugin.PluginSocket(serviceSocket),
 		kubeletplugin.Serialize(false), // The store has a lock for each GPU.
-		kubeletplugin.HealthService(false),
+		kubeletplugin.HealthService(r.opts.ReportHealth),
 		kubeletplugin.GRPCInterceptor(r.link.Intercept),
 		kubeletplugin.PluginListener(r.link.Listen),
 	)

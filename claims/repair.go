@@ -9,7 +9,6 @@ import (
 
 	"github.com/gpugraft/gpugraft/claims/internal/pods"
 	"github.com/gpugraft/gpugraft/claims/internal/store"
-	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/internal/recorddir"
 )
 
@@ -120,10 +119,6 @@ func (r *repairer) userOf(claimUID string) (store.Pin, bool) {
 	return store.Pin{}, false
 }
 
-func (r *repairer) held(claimUID string) bool {
-	return slices.ContainsFunc(r.runtime.Holders(), func(holder device.Holder) bool { return holder.ClaimUID == claimUID })
-}
-
 // noteDamage sets a damaged record aside and reports it, once. It ignores any
 // other error.
 func (d *Driver) noteDamage(err error) {
@@ -135,7 +130,7 @@ func (d *Driver) noteDamage(err error) {
 	if errors.Is(keepErr, fs.ErrExist) {
 		return
 	}
-	d.damaged.Inc()
+	d.metrics.damaged.Inc()
 	d.opts.Log.WithError(errors.Join(err, keepErr)).WithField("copy", kept).Error("Found a damaged record; it is rebuilt if it is still needed")
 	d.warnNode("DamagedRecord", err)
 }

@@ -5,10 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
-	"github.com/gpugraft/gpugraft/claims/internal/allocation"
 	"github.com/gpugraft/gpugraft/claims/internal/pods"
 	"github.com/gpugraft/gpugraft/claims/internal/store"
+	"github.com/gpugraft/gpugraft/internal/deadline"
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
@@ -35,8 +36,7 @@ func (d *Driver) Resolve(ctx context.Context, container device.Container) (devic
 	}
 
 	records := map[string]store.Claim{}
-	var uuids []string
-	var options device.Options
+	var uses []device.Use
 	for i := range grant.Devices {
 		assignment := &grant.Devices[i]
 		record, ok := records[assignment.ClaimUID]
@@ -46,14 +46,17 @@ func (d *Driver) Resolve(ctx context.Context, container device.Container) (devic
 			}
 			records[assignment.ClaimUID] = record
 		}
-		index := slices.IndexFunc(record.Devices, func(prepared store.Device) bool { return prepared.Name == assignment.Device })
+		index := slices.IndexFunc(record.Devices, func(prepared store.Device) bool {
+			return prepared.Name == assignment.Device && prepared.Request == assignment.Request
+		})
 		if index < 0 {
 			return grant, fmt.Errorf("the claim %s was prepared without %s", assignment.Claim, assignment.Device)
 		}
-		assignment.UUID = record.Devices[index].UUID
-		uuids, options = append(uuids, assignment.UUID), options.With(record.Devices[index].Options)
+		use := record.Devices[index].Use
+		assignment.UUID, assignment.ParentUUID, assignment.Profile = use.UUID, use.Partition.ParentUUID, use.Partition.ProfileName()
+		uses = append(uses, use)
 	}
-	grant.Edits, err = d.opts.GPUs.Edits(uuids, container, options)
+	grant.Edits, err = d.hardware.Grant(uses, container)
 	return grant, err
 }
 
@@ -102,19 +105,28 @@ func (d *Driver) hasRecordsIn(namespace string) bool {
 }
 
 // recordFor returns the record of the allocation that a pod is pinned to. If
-// the stored one is missing, damaged or of another allocation, it prepares the
-// claim again: the kubelet takes it for prepared, and would never ask.
+// the stored one is missing, damaged or of another allocation, or a partition has
+// been destroyed, it prepares the claim again: the kubelet takes it for prepared,
+// and would never ask. Where that takes long it goes on in the background.
 func (d *Driver) recordFor(ctx context.Context, pin store.Pin, uid string) (store.Claim, error) {
 	pinned := pin.Claims[uid]
-	if record, err := d.store.Claims.Get(uid); err == nil && d.serves(record, pinned.Allocation) {
+	if record, err := d.store.Claims.Get(uid); err == nil && d.standsFor(record, pinned.Allocation) && !record.Pending && d.lostPartition(record) == nil {
 		return record, nil
 	}
 	claim, err := d.getClaim(ctx, pin.Pod.Namespace, pinned.Name)
 	if err != nil {
 		return store.Claim{}, err
 	}
-	if string(claim.UID) != uid || allocation.Of(claim, d.opts.DriverName).Digest() != pinned.Allocation {
+	if !d.isLive(claim, uid, pinned.Allocation) {
 		return store.Claim{}, errors.New("it no longer has the allocation that was made for this pod; recreate the pod")
 	}
-	return d.prepare(ctx, claim)
+	limit := apiTimeout
+	if end, ok := ctx.Deadline(); ok {
+		limit = time.Until(end) * 3 / 4
+	}
+	record, err := deadline.Run(ctx, limit, func(ctx context.Context) (store.Claim, error) { return d.prepare(ctx, claim) })
+	if errors.Is(err, deadline.ErrAbandoned) {
+		err = errors.New("its devices are being set up anew, for the kubelet's next attempt")
+	}
+	return record, err
 }

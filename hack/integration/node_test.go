@@ -74,6 +74,9 @@ func newNode(t *testing.T, kubeletVersion string) *node {
 	var serial atomic.Int64
 	n.client.PrependReactor("create", "resourceslices", func(action clienttesting.Action) (bool, runtime.Object, error) {
 		slice := action.(clienttesting.CreateAction).GetObject().(*resourceapi.ResourceSlice)
+		if len(action.(clienttesting.CreateActionImpl).CreateOptions.DryRun) > 0 {
+			return true, slice, nil
+		}
 		slice.ResourceVersion = fmt.Sprint(serial.Add(1))
 		slice.Name = slice.GenerateName + slice.ResourceVersion
 		return false, nil, nil

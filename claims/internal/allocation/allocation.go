@@ -39,6 +39,14 @@ func IsAdmin(result resourceapi.DeviceRequestAllocationResult) bool {
 	return result.AdminAccess != nil && *result.AdminAccess
 }
 
+// ShareID returns a result's, or "" for one that is not a share.
+func ShareID(result resourceapi.DeviceRequestAllocationResult) string {
+	if result.ShareID == nil {
+		return ""
+	}
+	return string(*result.ShareID)
+}
+
 // Digest is equal for equal allocations. It is stored, so it must stay the
 // same in every release, and so it names each field that it covers.
 func (a Allocation) Digest() string {

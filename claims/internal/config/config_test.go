@@ -40,14 +40,20 @@ func fromClaim(raw string, requests ...string) resourceapi.DeviceAllocationConfi
 
 // verdict judges the blocks for one GPU, allocated for the request gpu/big.
 func verdict(blocks ...resourceapi.DeviceAllocationConfiguration) error {
+	_, err := shared(device.Use{Device: device.Device{UUID: "GPU-a"}}, blocks...)
+	return err
+}
+
+func shared(use device.Use, blocks ...resourceapi.DeviceAllocationConfiguration) (device.Use, error) {
 	set, err := Parse(allocation.Allocation{Config: blocks, Results: []resourceapi.DeviceRequestAllocationResult{{Request: "gpu/big"}}})
-	if err != nil {
-		return err
+	if err == nil {
+		_, err = set.Options(set.allocation.Results[0], nil)
 	}
-	if _, err := set.Options(set.allocation.Results[0], nil); err != nil {
-		return err
+	uses := []device.Use{use}
+	if err == nil {
+		err = set.Share(uses, "claim")
 	}
-	return set.Check([]string{"GPU-a"})
+	return uses[0], err
 }
 
 var accepted = []string{ownHead + "}", gpuHead + "}", gpuHead + `,"sharing":null}`, withSharing(`"strategy":"TimeSlicing"`), withInterval(`"Default"`), migHead + `,"sharing":{"strategy":"MPS"}}`}
@@ -89,10 +95,6 @@ var refused = map[string]string{
 	gpuHead + `,"cudaCompat":true}`:                                     `unknown field "cudaCompat"`,
 	`{"apiVersion":"gpugraft.io/v1alpha1","kind":"GpuConfig"}`:          `kind: Unsupported value: "GpuConfig"`,
 	`{"apiVersion":"resource.nvidia.com/v1beta1","kind":"ClaimConfig"}`: "a ClaimConfig takes gpugraft.io/v1alpha1",
-
-	// Valid, but never ignored in silence.
-	withMPS(`"defaultPerDevicePinnedMemoryLimit":{"GPU-a":"1Gi"}`): "this release does not start MPS",
-	withInterval(`"Long"`): "this release does not change the time slice",
 }
 
 func TestConfigThatAsksForNothingIsAccepted(t *testing.T) {
@@ -107,18 +109,47 @@ func TestEveryRefusalNamesTheField(t *testing.T) {
 	}
 }
 
-func TestOneBlockGovernsEachGPU(t *testing.T) {
-	plain, mps := gpuHead+"}", withMPS("")
-	fromClass := func(raw string) resourceapi.DeviceAllocationConfiguration {
-		return block(resourceapi.AllocationConfigSourceClass, raw)
+func TestOneBlockGovernsEachDevice(t *testing.T) {
+	plain, long, migMPS := gpuHead+"}", withInterval(`"Long"`), migHead+`,"sharing":{"strategy":"MPS"}}`
+	fromClass := func(raw string, requests ...string) resourceapi.DeviceAllocationConfiguration {
+		return block(resourceapi.AllocationConfigSourceClass, raw, requests...)
 	}
-	require.NoError(t, verdict(fromClaim(plain), fromClass(mps)), "claim beats class")
-	require.NoError(t, verdict(fromClaim(mps), fromClaim(plain, "gpu")), "later beats earlier")
-	require.NoError(t, verdict(fromClaim(mps, "gpu/small")), "it is for another request")
-	require.ErrorContains(t, verdict(fromClass(plain), fromClass(mps)), "the DeviceClass's config: sharing.strategy")
-	require.ErrorContains(t, verdict(fromClaim(mps, "gpu/big")), "the claim's config for the requests [gpu/big]")
-	require.ErrorContains(t, verdict(fromClaim(migHead+"}", "gpu")), "was given a whole GPU")
-	require.ErrorContains(t, verdict(fromClaim("{}", "other"), fromClaim(plain)), "Required value", "a block that does not apply must still be valid")
+	var whole, partition, admin device.Use
+	partition.Partition.Profile, admin.AdminAccess = "1g.5gb", true
+	gets := func(use device.Use, blocks ...resourceapi.DeviceAllocationConfiguration) string {
+		t.Helper()
+		use, err := shared(use, blocks...)
+		require.NoError(t, err)
+		return use.TimeSlice + use.MPS.Daemon
+	}
+	assert.Empty(t, gets(whole, fromClaim(plain), fromClass(long)), "claim beats class")
+	assert.Empty(t, gets(whole, fromClaim(long), fromClaim(plain, "gpu")), "later beats earlier")
+	assert.Empty(t, gets(whole, fromClaim(long, "gpu/small")), "it is for another request")
+	assert.Empty(t, gets(admin, fromClass(long)))
+	assert.Equal(t, "Default", gets(whole, fromClaim(withSharing(`"strategy":"TimeSlicing"`))))
+	assert.Equal(t, "Long", gets(whole, fromClass(plain), fromClass(long), fromClaim(migMPS)))
+	assert.Equal(t, "claim-1", gets(partition, fromClaim(long), fromClaim(migMPS), fromClass(long, "gpu")))
+	assert.Empty(t, gets(partition, fromClaim(migHead+`,"sharing":{"strategy":"TimeSlicing"}}`)))
+
+	require.ErrorContains(t, verdict(fromClaim(migHead+"}", "gpu")), "the claim's config for the requests [gpu]: kind: Invalid value: \"MigDeviceConfig\": the request gpu/big was given a whole GPU")
+	_, err := shared(partition, fromClaim(plain, "gpu"))
+	require.ErrorContains(t, err, "was given a MIG partition, which takes a MigDeviceConfig")
+	require.ErrorContains(t, verdict(fromClass("{}", "other"), fromClaim(plain)), "the DeviceClass's config", "a block that does not apply must still be valid")
+}
+
+func TestMemoryLimitsGoByDeviceAndNeverPastAShare(t *testing.T) {
+	set, err := Parse(allocation.Allocation{Results: make([]resourceapi.DeviceRequestAllocationResult, 5), Config: []resourceapi.DeviceAllocationConfiguration{
+		fromClaim(withMPS(`"defaultPinnedDeviceMemoryLimit":"4Gi","defaultPerDevicePinnedMemoryLimit":{"1":"2Gi","2":"2Gi","GPU-c":"3Gi","4":"1e99"}`)),
+	}})
+	require.NoError(t, err)
+	uses := make([]device.Use, 5)
+	uses[2].UUID, uses[3].MPS.MemoryLimit = "GPU-c", 1<<30
+	require.NoError(t, set.Share(uses, "claim"))
+	var limits []int64
+	for _, use := range uses {
+		limits = append(limits, use.MPS.MemoryLimit>>30)
+	}
+	assert.Equal(t, []int64{4, 2, 3, 1, 1 << 20}, limits)
 }
 
 func TestOnlyAClassOrTheNodeAllowsExtraDevices(t *testing.T) {
@@ -126,7 +157,6 @@ func TestOnlyAClassOrTheNodeAllowsExtraDevices(t *testing.T) {
 	options := func(allowed []device.Extra, blocks ...resourceapi.DeviceAllocationConfiguration) (device.Options, error) {
 		set, err := Parse(allocation.Allocation{Config: blocks, Results: []resourceapi.DeviceRequestAllocationResult{result}})
 		require.NoError(t, err)
-		require.NoError(t, set.Check([]string{"GPU-a"}))
 		return set.Options(result, allowed)
 	}
 	const gds = ownHead + `,"extraDevices":["gds"]}`
@@ -163,6 +193,6 @@ func FuzzParse(f *testing.F) {
 		config, err := decode([]byte(raw))
 		require.NoError(t, err)
 		require.Contains(t, []string{apiVersion, ownAPIVersion}, config.APIVersion)
-		require.False(t, config.Kind == kindGPU && config.Sharing != nil && config.Sharing.Strategy != timeSlicing)
+		require.True(t, config.Sharing == nil || config.Sharing.Strategy == timeSlicing || config.Sharing.Strategy == mps)
 	})
 }

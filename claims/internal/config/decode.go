@@ -22,9 +22,8 @@ const (
 	kindGPU    = "GpuConfig"
 	kindMIG    = "MigDeviceConfig"
 
-	timeSlicing     = "TimeSlicing"
-	mps             = "MPS"
-	defaultInterval = "Default"
+	timeSlicing = "TimeSlicing"
+	mps         = "MPS"
 
 	// maxQuantityLength keeps absurd exponents away from the quantity parser.
 	maxQuantityLength = 24
@@ -115,7 +114,7 @@ func (s *sharing) validate(kind string) error {
 	case kind == kindMIG || s.Strategy != timeSlicing:
 		problems = append(problems, field.Forbidden(slicingPath, "it goes only with the strategy TimeSlicing in a GpuConfig"))
 	case s.TimeSlicing.Interval != nil:
-		problems = append(problems, oneOf(slicingPath.Child("interval"), *s.TimeSlicing.Interval, defaultInterval, "Short", "Medium", "Long"))
+		problems = append(problems, oneOf(slicingPath.Child("interval"), *s.TimeSlicing.Interval, device.TimeSlices()...))
 	}
 	switch {
 	case s.MPS == nil:
@@ -142,14 +141,26 @@ func (c *mpsConfig) validate() error {
 }
 
 func checkMemory(path *field.Path, raw json.RawMessage) error {
+	if bytesOf(raw) == 0 {
+		return field.Invalid(path, strings.Trim(string(raw), `" `), `must be a quantity of at least 1Mi, such as "10Gi"`)
+	}
+	return nil
+}
+
+// bytesOf returns 0 unless raw is a quantity of at least 1Mi. One that no GPU has is cut down.
+func bytesOf(raw json.RawMessage) int64 {
+	const most = 1 << 50
 	text := strings.Trim(string(raw), `" `)
 	_, exponent, _ := strings.Cut(strings.ToLower(text), "e")
 	if len(text) <= maxQuantityLength && len(exponent) <= len("+99") {
 		if quantity, err := resource.ParseQuantity(text); err == nil && quantity.CmpInt64(1<<20) >= 0 {
-			return nil
+			if quantity.CmpInt64(most) > 0 {
+				return most
+			}
+			return quantity.Value()
 		}
 	}
-	return field.Invalid(path, text, `must be a quantity of at least 1Mi, such as "10Gi"`)
+	return 0
 }
 
 func oneOf(path *field.Path, value string, allowed ...string) error {

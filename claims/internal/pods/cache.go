@@ -21,6 +21,12 @@ import (
 
 const uidIndex = "uid"
 
+// The chart's annotations that tell an outdated MPS pod: its own, and the driver's pod's.
+const (
+	MPSRevision       = "gpugraft.io/mps-revision"
+	WantedMPSRevision = "gpugraft.io/wanted-mps-revision"
+)
+
 // ErrGone means that the API server has no such pod on this node.
 var ErrGone = errors.New("the pod has been deleted")
 
@@ -140,7 +146,7 @@ func trim(pod *corev1.Pod) *corev1.Pod {
 	trimmed := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID,
-			ResourceVersion: pod.ResourceVersion, DeletionTimestamp: pod.DeletionTimestamp,
+			ResourceVersion: pod.ResourceVersion, CreationTimestamp: pod.CreationTimestamp, DeletionTimestamp: pod.DeletionTimestamp,
 		},
 		Spec: corev1.PodSpec{
 			ServiceAccountName: pod.Spec.ServiceAccountName,
@@ -153,6 +159,11 @@ func trim(pod *corev1.Pod) *corev1.Pod {
 			ResourceClaimStatuses:       pod.Status.ResourceClaimStatuses,
 			ExtendedResourceClaimStatus: pod.Status.ExtendedResourceClaimStatus,
 		},
+	}
+	for _, key := range []string{MPSRevision, WantedMPSRevision} {
+		if value, ok := pod.Annotations[key]; ok {
+			metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, key, value)
+		}
 	}
 	for _, container := range containers(pod) {
 		trimmed.Spec.Containers = append(trimmed.Spec.Containers, corev1.Container{Name: container.Name, Resources: container.Resources})

@@ -11,13 +11,19 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/dynamic-resource-allocation/resourceslice"
 
+	"github.com/gpugraft/gpugraft/claims/internal/offers"
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
+func publish(state offers.State) resourceslice.DriverResources {
+	return For("node", state, state.Decide(), fstest.MapFS{})
+}
+
 func TestUnknownValuesAreLeftOutAndLongOnesCut(t *testing.T) {
 	gpu := device.GPU{Name: "gpu", UUID: "GPU-a", PCIAddress: "0001:00:00.0", ProductName: strings.Repeat("n", 63) + "é"}
-	published := For("node", device.Inventory{DriverVersion: "570.86", GPUs: []device.GPU{gpu}}, fstest.MapFS{}).Pools["node"].Slices[0].Devices[0]
+	published := publish(offers.State{Inventory: device.Inventory{DriverVersion: "570.86", GPUs: []device.GPU{gpu}}}).Pools["node"].Slices[0].Devices[0]
 	assert.ElementsMatch(t,
 		[]resourceapi.QualifiedName{"type", "uuid", "index", "minor", "productName", "driverVersion", "resource.kubernetes.io/pciBusID"},
 		slices.Collect(maps.Keys(published.Attributes)))
@@ -28,11 +34,11 @@ func TestUnknownValuesAreLeftOutAndLongOnesCut(t *testing.T) {
 
 func TestSlicesAreSortedAndSplitAt64(t *testing.T) {
 	var inventory device.Inventory
-	assert.Empty(t, For("node", inventory, fstest.MapFS{}).Pools)
+	assert.Empty(t, publish(offers.State{Inventory: inventory}).Pools)
 	for i := range 65 {
 		inventory.GPUs = append(inventory.GPUs, device.GPU{Name: fmt.Sprintf("gpu-%02d", 64-i)})
 	}
-	published := For("node", inventory, fstest.MapFS{}).Pools["node"].Slices
+	published := publish(offers.State{Inventory: inventory}).Pools["node"].Slices
 	require.Len(t, published, 2)
 	assert.Len(t, published[0].Devices, 64)
 	assert.Equal(t, "gpu-64", published[1].Devices[0].Name)

@@ -45,22 +45,25 @@ type Publisher struct {
 	Client       kubernetes.Interface
 	Driver, Node string
 	Log          logrus.FieldLogger
+	// Rejected is called, from another goroutine, when the API server has not kept a slice as it was.
+	Rejected func()
 
 	controller *resourceslice.Controller
 	cancel     context.CancelFunc
 	owner      types.UID
-	resources  resourceslice.DriverResources
-	// withdrawn holds the argument of the last Withdraw, if that still stands.
-	withdrawn *bool
+	resources  *resourceslice.DriverResources
+	// withdrawn says that the last Withdraw still stands, and besideTwin how it was called.
+	withdrawn, besideTwin bool
 }
 
-// Publish makes resources the node's slices, from now until Stop, Withdraw or the end of ctx.
-func (p *Publisher) Publish(ctx context.Context, node *corev1.Node, resources resourceslice.DriverResources) error {
+// Publish makes resources the node's slices, from now until Stop, Withdraw or the
+// end of ctx. It takes the same pointer for no change.
+func (p *Publisher) Publish(ctx context.Context, node *corev1.Node, resources *resourceslice.DriverResources) error {
 	if p.controller != nil && p.owner == node.UID {
-		if !reflect.DeepEqual(p.resources, resources) {
-			p.resources = resources
-			p.controller.Update(&resources)
+		if p.resources != resources && !reflect.DeepEqual(p.resources, resources) {
+			p.controller.Update(resources)
 		}
+		p.resources = resources
 		return nil
 	}
 	p.Stop() // A Node that was made anew does not own the old one's slices.
@@ -71,23 +74,25 @@ func (p *Publisher) Publish(ctx context.Context, node *corev1.Node, resources re
 	if slices.ContainsFunc(existing, func(s resourceapi.ResourceSlice) bool {
 		return s.Spec.Driver == rivals.OfficialDriver && p.Driver != rivals.OfficialDriver
 	}) {
-		return errors.Join(ErrRivalSlices, p.Withdraw(ctx, false))
+		return errors.Join(ErrRivalSlices, p.remove(ctx, existing, false))
 	}
 	// The controller takes a second to start, in which a pod could be given a device that is gone.
 	if slices.ContainsFunc(existing, func(s resourceapi.ResourceSlice) bool { return s.Spec.Driver == p.Driver && !isOwn(s) }) {
-		p.withdrawn = nil
-		if err := p.Withdraw(ctx, false); err != nil {
+		if err := p.remove(ctx, existing, false); err != nil {
 			return err
 		}
 	}
 
 	ctx, p.cancel = context.WithCancel(ctx)
 	giveUp := time.AfterFunc(apiTimeout, p.cancel) // The start waits for the API server.
-	p.owner, p.resources, p.withdrawn = node.UID, resources, nil
+	p.owner, p.resources, p.withdrawn = node.UID, resources, false
 	p.controller, err = resourceslice.StartController(ctx, resourceslice.Options{
-		DriverName: p.Driver, KubeClient: p.Client, Resources: &resources, SyncDelay: new(syncDelay),
+		DriverName: p.Driver, KubeClient: p.Client, Resources: resources, SyncDelay: new(syncDelay),
 		Owner: &resourceslice.Owner{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID},
 		ErrorHandler: func(ctx context.Context, err error, _ string) {
+			if _, dropped := errors.AsType[*resourceslice.DroppedFieldsError](err); dropped || apierrors.IsInvalid(err) {
+				p.Rejected()
+			}
 			if ctx.Err() == nil {
 				p.Log.WithError(err).Error("Cannot publish the GPUs")
 			}
@@ -113,10 +118,18 @@ func (p *Publisher) Stop() {
 // is NVIDIA's driver under that name, it spares the twin's. Repeating a call
 // that has succeeded costs nothing.
 func (p *Publisher) Withdraw(ctx context.Context, besideTwin bool) error {
-	if p.Stop(); p.withdrawn != nil && *p.withdrawn == besideTwin {
+	if p.Stop(); p.withdrawn && p.besideTwin == besideTwin {
 		return nil
 	}
 	existing, err := p.list(ctx)
+	if err == nil {
+		err = p.remove(ctx, existing, besideTwin)
+	}
+	p.withdrawn, p.besideTwin = err == nil, besideTwin
+	return err
+}
+
+func (p *Publisher) remove(ctx context.Context, existing []resourceapi.ResourceSlice, besideTwin bool) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	for _, slice := range existing {
@@ -129,14 +142,14 @@ func (p *Publisher) Withdraw(ctx context.Context, besideTwin bool) error {
 			err = fmt.Errorf("delete the ResourceSlice %s: %w", slice.Name, deleteErr)
 		}
 	}
-	if err == nil {
-		p.withdrawn = &besideTwin
-	}
 	return err
 }
 
 // isOwn tells gpugraft's slices from those that NVIDIA's driver has made under the same name.
 func isOwn(slice resourceapi.ResourceSlice) bool {
+	if sets := slice.Spec.SharedCounters; len(sets) > 0 {
+		return !rivals.IsForeignDevice(sets[0].Name)
+	}
 	return len(slice.Spec.Devices) > 0 && !rivals.IsForeignDevice(slice.Spec.Devices[0].Name)
 }
 

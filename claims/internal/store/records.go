@@ -17,18 +17,24 @@ type Claim struct {
 	BootID     string    `json:"bootID"`
 	PreparedAt time.Time `json:"preparedAt"`
 	Devices    []Device  `json:"devices"`
+	// Pending is set while the hardware is being changed. Such a record holds its devices, and grants nothing.
+	Pending bool `json:"pending,omitempty"`
+}
+
+// Uses returns what the claim does with each of its devices.
+func (c Claim) Uses() (uses []device.Use) {
+	for _, d := range c.Devices {
+		uses = append(uses, d.Use)
+	}
+	return uses
 }
 
 func (c Claim) String() string { return c.Namespace + "/" + c.Name }
 
 // Device is one prepared result. It has identities only: device numbers change.
 type Device struct {
-	Request     string         `json:"request"`
-	Name        string         `json:"name"`
-	UUID        string         `json:"uuid"`
-	PCIAddress  string         `json:"pciAddress"`
-	AdminAccess bool           `json:"adminAccess"`
-	Options     device.Options `json:"options,omitzero"`
+	Request string `json:"request"`
+	device.Use
 }
 
 // Pin records what a pod's containers are entitled to. It never changes, though

@@ -1,0 +1,106 @@
+package offers
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpugraft/gpugraft/claims/internal/features"
+	"github.com/gpugraft/gpugraft/claims/internal/migtest"
+	"github.com/gpugraft/gpugraft/internal/device"
+)
+
+const card = "gpu-0000-10-00-0"
+
+var modern = features.Set{Counters: features.SeparateCounters, Taints: true, Shares: true}
+
+func instance(profile string, start int, own bool) device.Instance {
+	p, _ := (&device.MIG{Profiles: migtest.A100()}).Profile(profile)
+	return device.Instance{Placement: p.At(start), Own: own, Parts: []device.Part{{UUID: "MIG-a"}}}
+}
+
+func layout(t *testing.T, text string) []Layout {
+	parsed, err := ParseLayout(text)
+	require.NoError(t, err)
+	return []Layout{parsed}
+}
+
+func TestWhatACardOffers(t *testing.T) {
+	off := func(_ *State, gpu *device.GPU) { gpu.MIG.Enabled = false }
+	for name, test := range map[string]struct {
+		edit            func(*State, *device.GPU)
+		want, shortfall string
+	}{
+		"Ampere is never switched": {edit: func(s *State, g *device.GPU) { off(s, g); s.Settings.SwitchMode = true }, want: "whole"},
+		"Hopper only on request":   {edit: func(s *State, g *device.GPU) { off(s, g); g.MIG.Switchable = true }, want: "whole"},
+		"Hopper both ways": {want: "whole 7g-40gb-0 monitor", edit: func(s *State, g *device.GPU) {
+			off(s, g)
+			g.MIG.Switchable, s.Settings.SwitchMode, s.Settings.Profiles = true, true, []string{"7g.40gb"}
+		}},
+		"hand-made rules out the whole and its slots": {want: "3g-20gb-0 3g-20gb-4 monitor", edit: func(s *State, g *device.GPU) {
+			g.MIG.Switchable, s.Settings.SwitchMode, s.Settings.Profiles = true, true, []string{"3g.20gb", "4g.20gb"}
+			g.MIG.Instances = []device.Instance{instance("3g.20gb", 0, false)}
+		}},
+		"a hand-made one has taken the media engines": {want: "1g-5gb-me-0 monitor", edit: func(s *State, g *device.GPU) {
+			s.Settings.Profiles, g.MIG.Instances = []string{"1g.5gb+me"}, []device.Instance{instance("1g.5gb+me", 0, false)}
+		}},
+		"an allocated one outlasts its profile": {want: "1g-5gb-2 7g-40gb-0 monitor", edit: func(s *State, _ *device.GPU) {
+			s.Settings.Profiles, s.Held = []string{"7g.40gb"}, map[string]bool{card + "-mig-1g-5gb-2": false}
+		}},
+		"no profile is its own": {want: "monitor", shortfall: "mig.profiles", edit: func(s *State, _ *device.GPU) { s.Settings.Profiles = []string{"1g.99gb"} }},
+		"no counters, no overlap": {want: "monitor", shortfall: "no entry for the NVIDIA A100", edit: func(s *State, _ *device.GPU) {
+			s.Features, s.Settings.Layouts = features.Set{}, layout(t, "A10=1g.5gb:1")
+		}},
+		"a layout's are offered once they exist": {want: "3g-20gb-4 monitor", edit: func(s *State, g *device.GPU) {
+			s.Features, s.Settings.Layouts = features.Set{}, layout(t, "a100 40GB=3g.20gb:2")
+			g.MIG.Instances = []device.Instance{instance("3g.20gb", 4, true)}
+		}},
+		"a layout that does not fit": {want: "monitor", shortfall: "do not fit", edit: func(s *State, _ *device.GPU) {
+			s.Features, s.Settings.Layouts = features.Set{}, layout(t, "A100=3g.20gb:3")
+		}},
+		"no taints, so a fault withdraws": {edit: func(s *State, g *device.GPU) { s.Features.Taints, g.Fault.Kind = false, device.FaultXID }},
+		"left out":                        {edit: func(s *State, _ *device.GPU) { s.Settings.Excluded = []device.Selector{"0"} }},
+		"shares are off, but one is left": {shortfall: "until its last has gone", edit: func(s *State, g *device.GPU) { off(s, g); s.Held = map[string]bool{card: true} }},
+		"in shares":                       {want: "whole*", edit: func(s *State, g *device.GPU) { off(s, g); s.Settings.Shares.Count = 2 }},
+		"not in shares while held whole": {want: "whole", edit: func(s *State, g *device.GPU) {
+			off(s, g)
+			s.Settings.Shares.Count, s.Held = 2, map[string]bool{card: false}
+		}},
+	} {
+		state := State{Inventory: migtest.Node(1), Features: modern}
+		test.edit(&state, &state.Inventory.Partitioned[0])
+		decided := state.Decide()[0]
+		var got []string
+		for _, d := range decided.Devices {
+			short := strings.NewReplacer(card+"-mig-", "", card+"-", "", card, "whole").Replace(d.Name)
+			if d.Shares != (Shares{}) {
+				short += "*"
+			}
+			got = append(got, short)
+		}
+		assert.Equal(t, test.want, strings.Join(got, " "), name)
+		assert.Contains(t, decided.Shortfall, test.shortfall, name)
+		assert.Equal(t, test.shortfall == "", decided.Shortfall == "", name)
+	}
+}
+
+func TestNewLayoutWaitsOnlyForTheClaimsInItsWay(t *testing.T) {
+	state := State{Inventory: migtest.Node(1), Settings: Settings{Layouts: layout(t, "A100=3g.20gb:2")}, Held: map[string]bool{card + "-mig-1g-5gb-2": false}}
+	standing := state.Decide()[0].Standing
+	require.Len(t, standing, 1)
+	assert.Equal(t, card+"-mig-3g-20gb-4", standing[0].Name)
+}
+
+func FuzzParseLayout(f *testing.F) {
+	for _, seed := range []string{"A100 80GB=1g.10gb:2, 3G.40GB:1", "=", "a=1g.5gb:-1", "a=1g.5gb:99999999999"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if parsed, err := ParseLayout(text); err == nil {
+			require.LessOrEqual(t, len(parsed.Profiles), maxPartitions)
+			require.False(t, parsed.matches(device.GPU{}), "a model must name something")
+		}
+	})
+}

@@ -1,0 +1,188 @@
+package pools
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/dynamic-resource-allocation/deviceattribute"
+	"k8s.io/dynamic-resource-allocation/resourceclaim"
+
+	"github.com/gpugraft/gpugraft/claims/internal/offers"
+	"github.com/gpugraft/gpugraft/claims/internal/packing"
+	"github.com/gpugraft/gpugraft/internal/device"
+)
+
+// The capacities that a share takes some of.
+const (
+	Memory resourceapi.QualifiedName = "memory"
+	Shares resourceapi.QualifiedName = "shares"
+)
+
+// The keys of the taints. A fault's value is its kind.
+const (
+	faultTaint      = "gpugraft.io/unhealthy"
+	quarantineTaint = "gpugraft.io/quarantined"
+)
+
+const mebibyte = 1 << 20
+
+// attributes leaves out what is not known, so that a selector never matches a guess.
+type attributes map[resourceapi.QualifiedName]resourceapi.DeviceAttribute
+
+// inherited returns what all of a card's devices have.
+func inherited(gpu device.GPU, inventory device.Inventory, sysfs deviceattribute.MachineModifier) attributes {
+	a := attributes{}
+	a.text("productName", gpu.ProductName)
+	a.text("brand", gpu.Brand)
+	a.text("architecture", gpu.Architecture)
+	a.text("addressingMode", gpu.AddressingMode)
+	a.version("cudaComputeCapability", gpu.ComputeCapability)
+	a.version("driverVersion", inventory.DriverVersion)
+	if cuda := inventory.CUDAVersion; cuda > 0 {
+		a.version("cudaDriverVersion", fmt.Sprintf("%d.%d", cuda/1000, cuda%1000/10))
+	}
+	a.standard(deviceattribute.GetPCIBusIDAttribute(gpu.PCIAddress))
+	a.standard(deviceattribute.GetPCIeRootAttributeByPCIBusID(gpu.PCIAddress, sysfs))
+	a.standard(deviceattribute.GetNUMANodeAttributeByPCIBusID(gpu.PCIAddress, deviceattribute.ScalarAttribute, sysfs))
+	return a
+}
+
+func describe(card offers.Card, offered offers.Device, common attributes) resourceapi.Device {
+	a, amounts := maps.Clone(common), map[resourceapi.QualifiedName]int{}
+	a.text("uuid", offered.UUID)
+	switch {
+	case offered.IsPartition():
+		a.text("type", "mig")
+		a.text("parentUUID", card.UUID)
+		a.text("profile", offered.Partition.ProfileName())
+		p, _ := card.MIG.Profile(offered.Partition.Profile)
+		amounts = map[resourceapi.QualifiedName]int{
+			"multiprocessors": offered.Multiprocessors, "copyEngines": p.CopyEngines,
+			"decoders": p.Decoders, "encoders": p.Encoders, "jpegEngines": p.JPEGEngines, "ofaEngines": p.OFAEngines,
+		}
+	case offered.Monitor:
+		a.text("type", "monitor")
+	default:
+		a.text("type", "gpu")
+		a.text("nvlinkGroup", card.NVLinkGroup)
+		a["index"], a["minor"] = resourceapi.DeviceAttribute{IntValue: new(int64(card.Index))}, resourceapi.DeviceAttribute{IntValue: new(int64(card.Minor))}
+		if card.Counters != nil {
+			a["partitionable"] = resourceapi.DeviceAttribute{BoolValue: new(true)}
+		}
+	}
+
+	described := resourceapi.Device{Name: offered.Name, Attributes: a, Capacity: map[resourceapi.QualifiedName]resourceapi.DeviceCapacity{}}
+	for name, amount := range amounts {
+		described.Capacity[name] = resourceapi.DeviceCapacity{Value: *resource.NewQuantity(int64(amount), resource.DecimalSI)}
+	}
+	if size := MemoryOf(card.GPU, offered.Device); size > 0 {
+		described.Capacity[Memory] = resourceapi.DeviceCapacity{Value: *bytes(size)}
+	}
+	if offered.Cost != nil {
+		described.ConsumesCounters = []resourceapi.DeviceCounterConsumption{{CounterSet: card.Name, Counters: counters(offered.Cost)}}
+	}
+	if offered.Shares != (offers.Shares{}) {
+		divide(&described, offered.Shares)
+	}
+	return described
+}
+
+// MemoryOf returns a device's memory in bytes, or 0 if that is not known.
+func MemoryOf(gpu device.GPU, d device.Device) int64 {
+	size := gpu.MemoryBytes
+	if profile, ok := gpu.MIG.Profile(d.Partition.Profile); ok || d.Monitor {
+		size = profile.MemoryBytes
+	}
+	if size > math.MaxInt64 {
+		return 0
+	}
+	return int64(size)
+}
+
+func bytes(n int64) *resource.Quantity { return resource.NewQuantity(n, resource.BinarySI) }
+
+func counters(amounts packing.Counters) map[string]resourceapi.Counter {
+	converted := map[string]resourceapi.Counter{}
+	for name, amount := range amounts {
+		converted[name] = resourceapi.Counter{Value: *resource.NewQuantity(int64(amount), resource.DecimalSI)}
+	}
+	return converted
+}
+
+// divide lets several claims have the device. A capacity with no policy would go to the first in full.
+func divide(d *resourceapi.Device, shares offers.Shares) {
+	d.AllowMultipleAllocations = new(true)
+	for name, capacity := range d.Capacity {
+		policy := &resourceapi.CapacityRequestPolicy{Default: bytes(0)}
+		if name == Memory {
+			capacity.Value = *bytes(capacity.Value.Value() / mebibyte * mebibyte)
+			policy.ValidRange = &resourceapi.CapacityRequestPolicyRange{Min: bytes(0), Step: bytes(mebibyte)}
+			if shares.ByMemory {
+				policy.Default, policy.ValidRange.Min = new(capacity.Value), bytes(mebibyte)
+			}
+		}
+		d.Capacity[name] = resourceapi.DeviceCapacity{Value: capacity.Value, RequestPolicy: policy}
+	}
+	if shares.Count > 0 {
+		one := resource.NewQuantity(1, resource.DecimalSI)
+		d.Capacity[Shares] = resourceapi.DeviceCapacity{
+			Value:         *resource.NewQuantity(int64(shares.Count), resource.DecimalSI),
+			RequestPolicy: &resourceapi.CapacityRequestPolicy{Default: one, ValidRange: &resourceapi.CapacityRequestPolicyRange{Min: one, Step: one}},
+		}
+	}
+}
+
+func taintsOf(gpu device.GPU, evict bool) (taints []resourceapi.DeviceTaint) {
+	if gpu.Fault.Kind != "" {
+		taints = append(taints, resourceapi.DeviceTaint{Key: faultTaint, Value: string(gpu.Fault.Kind), Effect: resourceapi.DeviceTaintEffectNoSchedule})
+		if evict {
+			taints[0].Effect = resourceapi.DeviceTaintEffectNoExecute
+		}
+	}
+	if gpu.Quarantine.Kind != "" {
+		taints = append(taints, resourceapi.DeviceTaint{Key: quarantineTaint, Effect: resourceapi.DeviceTaintEffectNoSchedule})
+	}
+	return taints
+}
+
+// text cuts a value to the API's limit: one long name would lose the whole slice.
+func (a attributes) text(name resourceapi.QualifiedName, value string) {
+	if value != "" {
+		value = strings.ToValidUTF8(value[:min(len(value), resourceapi.DeviceAttributeMaxValueLength)], "")
+		a[name] = resourceapi.DeviceAttribute{StringValue: &value}
+	}
+}
+
+// version turns 550.163.01 or 570.86 into a semantic version.
+func (a attributes) version(name resourceapi.QualifiedName, value string) {
+	var numbers [3]uint64
+	for i, part := range strings.SplitN(value, ".", len(numbers)) {
+		var err error
+		if numbers[i], err = strconv.ParseUint(part, 10, 32); err != nil {
+			return
+		}
+	}
+	a[name] = resourceapi.DeviceAttribute{VersionValue: new(fmt.Sprintf("%d.%d.%d", numbers[0], numbers[1], numbers[2]))}
+}
+
+func (a attributes) standard(attribute deviceattribute.DeviceAttribute, err error) {
+	if err == nil {
+		a[attribute.Name] = attribute.Value
+	}
+}
+
+// Tolerates reports whether a request asked for a GPU in spite of its troubles.
+func Tolerates(tolerations []resourceapi.DeviceToleration, gpu device.GPU) bool {
+	return !slices.ContainsFunc(taintsOf(gpu, false), func(taint resourceapi.DeviceTaint) bool {
+		return !slices.ContainsFunc(tolerations, func(toleration resourceapi.DeviceToleration) bool {
+			toleration.Effect = "" // The scheduler has judged that.
+			return resourceclaim.ToleratesTaint(toleration, taint)
+		})
+	})
+}

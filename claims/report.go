@@ -1,0 +1,148 @@
+package claims
+
+import (
+	"context"
+	"encoding/json"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	resourceapi "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/gpugraft/gpugraft/claims/internal/allocation"
+	"github.com/gpugraft/gpugraft/claims/internal/store"
+	"github.com/gpugraft/gpugraft/internal/condition"
+)
+
+// reportRetries outlast a restart of the API server.
+const reportRetries = 12
+
+// reporter writes status.devices, so that no Prepare waits for that. The API
+// server drops the entries when the claim is deallocated.
+type reporter struct {
+	*Driver
+	// queue holds the UIDs of claims, and fresh the objects that Prepare was given, which spare a GET.
+	queue   workqueue.TypedRateLimitingInterface[string]
+	fresh   sync.Map
+	failure *condition.Condition
+	dropped sync.Once
+}
+
+// deviceData is an entry's data. Programs read it, so it only gains fields.
+type deviceData struct {
+	UUID       string `json:"uuid"`
+	PCIAddress string `json:"pciAddress"`
+	ParentUUID string `json:"parentUUID,omitempty"`
+	Profile    string `json:"profile,omitempty"`
+}
+
+func newReporter(d *Driver) *reporter {
+	return &reporter{
+		Driver: d, failure: condition.New(nil),
+		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](50*time.Millisecond, 30*time.Second)),
+	}
+}
+
+func (r *reporter) add(claim *resourceapi.ResourceClaim) {
+	if r.opts.ReportStatus {
+		r.fresh.Store(string(claim.UID), claim)
+		r.queue.Add(string(claim.UID))
+	}
+}
+
+// run first sees to the claims that an earlier instance may not have got to.
+func (r *reporter) run(ctx context.Context) {
+	context.AfterFunc(ctx, r.queue.ShutDown)
+	if !r.opts.ReportStatus {
+		return
+	}
+	go func() {
+		uids, _ := r.store.Claims.Keys()
+		for _, uid := range uids {
+			r.queue.Add(uid)
+		}
+	}()
+	for {
+		uid, closed := r.queue.Get()
+		if closed {
+			return
+		}
+		err := r.report(ctx, uid)
+		if !apierrors.IsConflict(err) && r.failure.Set(err) && err != nil && ctx.Err() == nil {
+			r.opts.Log.WithError(err).Warn("Cannot write a claim's status.devices")
+		}
+		if err != nil && !apierrors.IsForbidden(err) && r.queue.NumRequeues(uid) < reportRetries {
+			r.queue.AddRateLimited(uid)
+		} else {
+			r.queue.Forget(uid)
+		}
+		r.queue.Done(uid)
+	}
+}
+
+func (r *reporter) report(ctx context.Context, uid string) error {
+	object, _ := r.fresh.LoadAndDelete(uid)
+	record, err := r.store.Claims.Get(uid)
+	if err != nil || record.Pending || record.BootID != r.opts.BootID {
+		return nil // Whoever prepares it next reports it.
+	}
+	claim, known := object.(*resourceapi.ResourceClaim)
+	if !known {
+		if claim, err = r.getClaim(ctx, record.Namespace, record.Name); apierrors.IsNotFound(err) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	if !r.isLive(claim, record.UID, record.Allocation) {
+		return nil
+	}
+	updated := claim.DeepCopy()
+	for _, prepared := range record.Devices {
+		r.setEntry(&updated.Status, prepared)
+	}
+	if reflect.DeepEqual(updated.Status, claim.Status) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	stored, err := r.api.ResourceClaims(claim.Namespace).UpdateStatus(ctx, updated, metav1.UpdateOptions{})
+	if err == nil && len(stored.Status.Devices) == 0 {
+		r.dropped.Do(func() {
+			r.opts.Log.Info("The cluster keeps no status.devices (feature gate DRAResourceClaimDeviceStatus); the audit log has each claim's UUIDs")
+		})
+	}
+	return err
+}
+
+func (r *reporter) setEntry(status *resourceapi.ResourceClaimStatus, prepared store.Device) {
+	key := resourceapi.AllocatedDeviceStatus{Driver: r.opts.DriverName, Pool: r.opts.NodeName, Device: prepared.Name}
+	if prepared.ShareID != "" {
+		key.ShareID = &prepared.ShareID
+	}
+	i := slices.IndexFunc(status.Devices, func(e resourceapi.AllocatedDeviceStatus) bool {
+		return e.Driver == key.Driver && e.Pool == key.Pool && e.Device == key.Device && reflect.DeepEqual(e.ShareID, key.ShareID)
+	})
+	if i < 0 {
+		i, status.Devices = len(status.Devices), append(status.Devices, key)
+	}
+	entry := &status.Devices[i]
+	var was deviceData
+	data := deviceData{prepared.UUID, prepared.PCIAddress, prepared.Partition.ParentUUID, prepared.Partition.ProfileName()}
+	if entry.Data == nil || json.Unmarshal(entry.Data.Raw, &was) != nil || was != data {
+		raw, _ := json.Marshal(data) // It has only strings.
+		entry.Data = &runtime.RawExtension{Raw: raw}
+	}
+	meta.SetStatusCondition(&entry.Conditions, metav1.Condition{Type: "Prepared", Status: metav1.ConditionTrue, Reason: "Prepared"})
+}
+
+// isLive reports whether a claim is still the one with the given UID and allocation.
+func (d *Driver) isLive(claim *resourceapi.ResourceClaim, uid, digest string) bool {
+	return string(claim.UID) == uid && allocation.Of(claim, d.opts.DriverName).Digest() == digest
+}

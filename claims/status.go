@@ -1,0 +1,88 @@
+package claims
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/gpugraft/gpugraft/claims/internal/store"
+	"github.com/gpugraft/gpugraft/internal/device"
+	"github.com/gpugraft/gpugraft/internal/status"
+)
+
+// Status joins the inventory, the store and the living containers. It needs
+// neither NVML nor the API server, and comes as far as it can even with an error.
+func (d *Driver) Status() (status.Node, error) {
+	inventory, _ := d.opts.GPUs.Inventory()
+	records, err := d.store.ReadableClaims()
+	records = slices.DeleteFunc(records, func(record store.Claim) bool { return record.BootID != d.opts.BootID })
+	decided := d.decided.Load()
+	node := status.Node{Node: d.opts.NodeName, DriverVersion: inventory.DriverVersion, Leading: decided != nil, GPUs: []status.GPU{}}
+	for _, card := range inventory.All() {
+		_, troubled := card.Trouble()
+		gpu := status.GPU{
+			Name: card.Name, Index: card.Index, UUID: card.UUID, PCIAddress: card.PCIAddress, ProductName: card.ProductName,
+			MIGEnabled: card.MIG != nil && card.MIG.Enabled, Healthy: !troubled, Fault: card.Fault, Quarantine: card.Quarantine, Excluded: d.Excludes(card),
+		}
+		for _, offered := range cmp.Or(decided, &decision{}).cards {
+			if offered.UUID == card.UUID {
+				gpu.Offered, gpu.Shortfall = len(offered.Devices), offered.Shortfall
+			}
+		}
+		for _, existing := range card.Existing() {
+			handMade := slices.ContainsFunc(card.MIG.HandMade(), func(i device.Instance) bool { return i.Placement == existing.Partition.Placement })
+			gpu.Partitions = append(gpu.Partitions, status.Partition{Name: existing.Name, UUID: existing.UUID, Profile: existing.Partition.ProfileName(), HandMade: handMade})
+		}
+		d.addClaims(&gpu, records)
+		node.GPUs = append(node.GPUs, gpu)
+	}
+	return node, err
+}
+
+func (d *Driver) addClaims(gpu *status.GPU, records []store.Claim) {
+	// add lists a partition that is newer than the last scan too, or that has gone since.
+	add := func(partition status.Partition, claim status.Claim) {
+		if partition.Profile == "" {
+			gpu.Claims = append(gpu.Claims, claim)
+			return
+		}
+		i := slices.IndexFunc(gpu.Partitions, func(p status.Partition) bool { return p.Name == partition.Name })
+		if i < 0 {
+			i, gpu.Partitions = len(gpu.Partitions), append(gpu.Partitions, partition)
+		}
+		gpu.Partitions[i].Claims, gpu.Partitions[i].Lost = append(gpu.Partitions[i].Claims, claim), partition.Lost
+	}
+	holders := slices.DeleteFunc(d.holders(), func(h device.Holder) bool { return device.CardOf(h.Device) != gpu.Name })
+	slices.SortFunc(holders, func(a, b device.Holder) int { return cmp.Compare(a.Container.String(), b.Container.String()) })
+	take := func(claimUID, request, name string) (containers []status.Container) {
+		holders = slices.DeleteFunc(holders, func(h device.Holder) bool {
+			match := h.ClaimUID == claimUID && h.Request == request && h.Device == name
+			if match {
+				containers = append(containers, status.Container{Pod: h.Container.Pod.Name, Name: h.Container.Name, ID: h.Container.ID})
+			}
+			return match
+		})
+		return containers
+	}
+	for _, record := range records {
+		for _, use := range record.Devices {
+			if use.CardUUID() != gpu.UUID {
+				continue
+			}
+			claim := status.Claim{
+				Namespace: record.Namespace, Name: record.Name, Request: use.Request, State: "prepared", AdminAccess: use.AdminAccess,
+				Shared: use.Shared, TimeSlice: use.TimeSlice, MPS: use.MPS.Daemon != "", Containers: take(record.UID, use.Request, use.Name),
+			}
+			if record.Pending {
+				claim.State = "preparing"
+			}
+			add(status.Partition{Name: use.Name, UUID: use.UUID, Profile: use.Partition.ProfileName(), Lost: !record.Pending && d.checkPartition(use.Device) != nil}, claim)
+		}
+	}
+	for len(holders) > 0 {
+		h := holders[0]
+		add(status.Partition{Name: h.Device, UUID: h.UUID, Profile: h.Profile}, status.Claim{
+			Namespace: h.Container.Pod.Namespace, Name: h.Claim, Request: h.Request, State: "gone", AdminAccess: h.AdminAccess,
+			Containers: take(h.ClaimUID, h.Request, h.Device),
+		})
+	}
+}

@@ -1,0 +1,72 @@
+// Package status is the account of a node that `gpugraft status` gives.
+// Programs read its JSON, so that only gains fields.
+package status
+
+import "github.com/gpugraft/gpugraft/internal/device"
+
+// Node is one instance's view.
+type Node struct {
+	Node          string `json:"node"`
+	Version       string `json:"version"`
+	DriverVersion string `json:"driverVersion,omitempty"`
+	// Problems are the reasons why it is not ready.
+	Problems []string `json:"problems,omitempty"`
+	// Leading is false for the second instance of a rollout, which does not know what is offered.
+	Leading bool  `json:"leading"`
+	GPUs    []GPU `json:"gpus"`
+}
+
+// GPU is one card.
+type GPU struct {
+	Name        string `json:"name"`
+	Index       int    `json:"index"`
+	UUID        string `json:"uuid"`
+	PCIAddress  string `json:"pciAddress"`
+	ProductName string `json:"productName"`
+	MIGEnabled  bool   `json:"migEnabled"`
+
+	Healthy    bool         `json:"healthy"`
+	Fault      device.Fault `json:"fault,omitzero"`
+	Quarantine device.Fault `json:"quarantine,omitzero"`
+	Excluded   bool         `json:"excluded,omitempty"`
+	// Offered counts its published devices, and Shortfall says why they are not more.
+	Offered   int    `json:"offered"`
+	Shortfall string `json:"shortfall,omitempty"`
+
+	// Claims have the whole card, or its monitor.
+	Claims     []Claim     `json:"claims,omitempty"`
+	Partitions []Partition `json:"partitions,omitempty"`
+}
+
+// Partition is one that exists, or that a claim was prepared with.
+type Partition struct {
+	Name     string `json:"name"`
+	UUID     string `json:"uuid,omitempty"`
+	Profile  string `json:"profile"`
+	HandMade bool   `json:"handMade"`
+	// Lost is set if it has been destroyed under its claim.
+	Lost   bool    `json:"lost,omitempty"`
+	Claims []Claim `json:"claims,omitempty"`
+}
+
+// Claim is one request's hold on a device.
+type Claim struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Request   string `json:"request"`
+	// State is "prepared", "preparing", or "gone" where only containers are left.
+	State       string `json:"state"`
+	AdminAccess bool   `json:"adminAccess,omitempty"`
+	Shared      bool   `json:"shared,omitempty"`
+	TimeSlice   string `json:"timeSlice,omitempty"`
+	MPS         bool   `json:"mps,omitempty"`
+
+	Containers []Container `json:"containers,omitempty"`
+}
+
+// Container is a living one, in its claim's namespace.
+type Container struct {
+	Pod  string `json:"pod"`
+	Name string `json:"name"`
+	ID   string `json:"id"`
+}

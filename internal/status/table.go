@@ -1,0 +1,119 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/gpugraft/gpugraft/internal/device"
+	"github.com/gpugraft/gpugraft/internal/termsafe"
+)
+
+// WriteTable writes a row for each GPU and partition, more for further claims, and then the notes.
+func (n Node) WriteTable(out io.Writer) error {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	row := func(cells ...string) {
+		for i, cell := range cells {
+			cells[i] = termsafe.Clean(cell)
+		}
+		_, _ = fmt.Fprintln(table, strings.Join(cells, "\t")) // Flush has the error.
+	}
+	rows := func(claims []Claim, cells ...string) {
+		if len(claims) == 0 {
+			row(append(cells, "-", "-")...)
+		}
+		for _, claim := range claims {
+			row(append(cells, claim.title(), claim.containers())...)
+			cells = make([]string, len(cells))
+		}
+	}
+
+	readiness := "ready"
+	if len(n.Problems) > 0 {
+		readiness = "not ready"
+	}
+	row(fmt.Sprintf("Node %s: gpugraft %s is %s. NVIDIA driver: %s.", n.Node, n.Version, readiness, cmp.Or(n.DriverVersion, "none")))
+	row()
+	row("GPU", "DEVICE", "KIND", "UUID", "HEALTH", "CLAIM", "CONTAINERS")
+	notes := n.Problems
+	for _, gpu := range n.GPUs {
+		kind := gpu.ProductName
+		if gpu.MIGEnabled {
+			kind += " (MIG)"
+		}
+		rows(gpu.Claims, strconv.Itoa(gpu.Index), gpu.Name, kind, gpu.UUID, gpu.health())
+		for _, p := range gpu.Partitions {
+			kind, health := p.Profile, gpu.health()
+			if p.HandMade {
+				kind += " (hand-made)"
+			}
+			if p.Lost {
+				health = "destroyed"
+			}
+			rows(p.Claims, "", strings.Replace(p.Name, gpu.Name+"-", "  ", 1), kind, cmp.Or(p.UUID, "-"), health)
+		}
+		notes = append(notes, gpu.notes()...)
+	}
+	if len(notes) > 0 {
+		row()
+	}
+	for _, note := range notes {
+		row(note)
+	}
+	return table.Flush()
+}
+
+func (g GPU) health() string {
+	switch {
+	case g.Fault.Kind != "":
+		return "fault: " + string(g.Fault.Kind)
+	case g.Quarantine.Kind != "":
+		return "quarantined"
+	case g.Excluded:
+		return "left out"
+	}
+	return "ok"
+}
+
+func (g GPU) notes() (notes []string) {
+	for _, trouble := range []device.Fault{g.Fault, g.Quarantine} {
+		if trouble.Kind != "" {
+			notes = append(notes, fmt.Sprintf("%s: %s since %s: %s", g.Name, trouble.Kind, trouble.Since.Format(time.RFC3339), trouble.Reason))
+		}
+	}
+	if g.Shortfall != "" {
+		notes = append(notes, g.Name+": "+g.Shortfall)
+	}
+	return notes
+}
+
+func (c Claim) title() string {
+	var tags []string
+	tag := func(on bool, text string) {
+		if on {
+			tags = append(tags, text)
+		}
+	}
+	tag(c.State != "prepared", c.State)
+	tag(c.AdminAccess, "admin")
+	tag(c.Shared, "share")
+	tag(c.TimeSlice != "", "time slice "+c.TimeSlice)
+	tag(c.MPS, "MPS")
+	title := c.Namespace + "/" + c.Name
+	if len(tags) > 0 {
+		title += " (" + strings.Join(tags, ", ") + ")"
+	}
+	return title
+}
+
+func (c Claim) containers() string {
+	var names []string
+	for _, container := range c.Containers {
+		names = append(names, container.Pod+"/"+container.Name)
+	}
+	return cmp.Or(strings.Join(names, " "), "-")
+}
