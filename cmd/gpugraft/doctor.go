@@ -47,7 +47,7 @@ func newDoctorCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// The libraries' complaints would repeat the report, and break it up.
-			if _, err := setUpLogging("text", "fatal"); err != nil {
+			if _, err := (&logFlags{format: "text", level: "fatal"}).setUp(); err != nil {
 				return err
 			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/gpugraft/gpugraft/claims"
 	"github.com/gpugraft/gpugraft/gpu"
 )
 
@@ -39,7 +40,14 @@ type runFlags struct {
 	auditFiles    int
 	auditStdout   bool
 
-	httpAddress, logFormat, logLevel string
+	runDir      string
+	offering    claims.Offering
+	health      gpu.HealthOptions
+	ignoredXIDs []uint
+	claimStatus bool
+
+	httpAddress string
+	logging     logFlags
 }
 
 func (f *runFlags) register(flags *pflag.FlagSet) {
@@ -61,6 +69,18 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.toolkitNamespaces, "toolkit-namespaces", nil, "namespaces that --block-toolkit spares")
 	flags.StringVar(&f.refusedHandlers, "refused-runtime-handlers", "kata|runsc|gvisor", "regular expression for the runtime handlers under which a claim is refused")
 
+	flags.StringVar(&f.runDir, "run-dir", defaultRunDir, runDirUsage)
+	flags.StringSliceVar(&f.offering.MIGProfiles, "mig-profiles", nil, "the MIG profiles to offer on demand; all if empty")
+	flags.StringArrayVar(&f.offering.MIGLayouts, "mig-layout", nil, "partitions for a cluster with no partitionable devices, as 'A100 80GB=1g.10gb:2,3g.40gb:1'; repeat it for each model")
+	flags.BoolVar(&f.offering.SwitchMIGMode, "mig-switch-mode", false, "offer Hopper and later GPUs both whole and in parts, and switch their MIG mode as needed")
+	flags.StringVar(&f.offering.Shares, "shares", "", "offer devices in shares: memory, or their number")
+	flags.StringSliceVar(&f.offering.ExcludedGPUs, "exclude-gpus", nil, "indexes, UUIDs or PCI addresses of GPUs to leave out")
+	flags.BoolVar(&f.health.Watch, "health-checks", true, "watch the GPUs for faults, which holds the kernel module unless the node is cordoned")
+	flags.BoolVar(&f.offering.EvictUnhealthy, "health-evict", false, "have the pods of a GPU with a fault evicted")
+	flags.UintSliceVar(&f.ignoredXIDs, "health-ignored-xids", nil, "XIDs that are no fault, beside those that applications cause")
+	flags.DurationVar(&f.health.QuietTime, "health-quiet-time", 15*time.Minute, "how long after its last event a fault with no lasting sign clears; 0 for never")
+	flags.BoolVar(&f.claimStatus, "claim-status", true, "write each prepared claim's status.devices")
+
 	f.auditFileSize.Quantity = resource.MustParse("20Mi")
 	flags.StringVar(&f.auditLog, "audit-log", "/var/log/gpugraft/audit.jsonl", "the audit log")
 	flags.Var(&f.auditFileSize, "audit-max-file-size", "size at which the audit log is rotated; at least 256Ki")
@@ -68,15 +88,16 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.auditStdout, "audit-stdout", true, "also write audit records to standard output")
 
 	flags.StringVar(&f.httpAddress, "http-address", ":8080", "address for /healthz, /readyz and /metrics")
-	flags.StringVar(&f.logFormat, "log-format", "text", "format of the log on standard error: text or json")
-	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error")
+	f.logging.register(flags)
 }
 
 func (f *runFlags) validate() error {
 	isName := func(name string) bool { return len(validation.IsDNS1123Subdomain(name)) == 0 }
 	_, extrasErr := parseExtras("--allowed-extra-devices", f.allowedExtraDevices)
 	_, handlersErr := regexp.Compile(f.refusedHandlers)
-	return errors.Join(f.gpuFlags.validate(), extrasErr,
+	return errors.Join(f.gpuFlags.validate(), extrasErr, f.offering.Validate(),
+		check(filepath.IsAbs(f.runDir), "--run-dir must be an absolute path, not %q", f.runDir),
+		check(f.health.QuietTime >= 0, "--health-quiet-time must not be negative, as %s is", f.health.QuietTime.String()),
 		check(isName(f.nodeName), "--node-name must be the name of this Node, not %q", f.nodeName),
 		check(isName(f.driverName) && len(f.driverName) <= resourceapi.DriverNameMaxLength,
 			"--driver-name must be a lower-case DNS name of at most 63 characters, not %q", f.driverName),

@@ -13,6 +13,12 @@ import (
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
+const (
+	defaultStateDir = "/var/lib/gpugraft"
+	defaultRunDir   = "/run/gpugraft"
+	runDirUsage     = "folder on a tmpfs for the notes on changes to GPUs, and for MPS; the same path here and on the node"
+)
+
 // gpuFlags are the settings of every command that looks at the NVIDIA driver.
 type gpuFlags struct {
 	hostRoot, driverRoot, stateDir string
@@ -22,7 +28,7 @@ type gpuFlags struct {
 func (f *gpuFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.hostRoot, "host-root", "/", "where this process sees the node's root, with its /proc, /sys and /run")
 	flags.StringVar(&f.driverRoot, "driver-root", "", "the node's folder that holds the NVIDIA driver's files; searched for if empty")
-	flags.StringVar(&f.stateDir, "state-dir", "/var/lib/gpugraft", "folder for the store and the staged driver files; the same path here and on the node")
+	flags.StringVar(&f.stateDir, "state-dir", defaultStateDir, "folder for the store and the staged driver files; the same path here and on the node")
 	flags.DurationVar(&f.nvmlTimeout, "nvml-timeout", 2*time.Minute, "how long NVML may take to list the GPUs")
 }
 

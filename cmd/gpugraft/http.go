@@ -1,36 +1,51 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// newHTTPServer serves the probes and the metrics.
+// publicHandler serves the probes and the metrics.
 //
 // /healthz depends on nothing outside the process. A restart mends neither the
 // NVIDIA driver, the runtime nor the API server, and it takes the hook away.
-func newHTTPServer(metrics prometheus.Gatherer, checks ...func() error) *http.Server {
+func publicHandler(metrics *prometheus.Registry, ready func() error) http.Handler {
+	promauto.With(metrics).NewGaugeFunc(prometheus.GaugeOpts{Name: "gpugraft_ready", Help: "1 while /readyz answers 200."}, func() float64 {
+		if ready() != nil {
+			return 0
+		}
+		return 1
+	})
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = fmt.Fprintln(w, "ok")
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		var reasons error
-		for _, check := range checks {
-			reasons = errors.Join(reasons, check())
-		}
-		if reasons != nil {
+		if reasons := ready(); reasons != nil {
 			http.Error(w, reasons.Error(), http.StatusServiceUnavailable)
 			return
 		}
 		_, _ = fmt.Fprintln(w, "ok")
 	})
 	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
+	return mux
+}
+
+// serve returns nil when ctx ends.
+func serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
 	const timeout = 10 * time.Second
-	return &http.Server{Handler: mux, ReadTimeout: timeout, WriteTimeout: timeout, IdleTimeout: time.Minute}
+	server := &http.Server{Handler: handler, ReadTimeout: timeout, WriteTimeout: timeout, IdleTimeout: time.Minute}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
 }

@@ -5,7 +5,6 @@ package main
 import (
 	"fmt"
 	"os"
-	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -50,18 +49,15 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		newRunCommand(),
+		newMPSCommand(),
+		newStatusCommand(),
+		newDoctorCommand(),
+		newGPUCommand("quarantine", "Keep new work off a GPU", true),
+		newGPUCommand("clear", "End a GPU's quarantine, and forget its fault", false),
 		newAuditCommand(),
 		newSpecCommand(),
 		newSelfTestCommand(),
-		&cobra.Command{
-			Use:   "version",
-			Short: "Print the version",
-			Args:  cobra.NoArgs,
-			RunE: func(cmd *cobra.Command, _ []string) error {
-				_, err := fmt.Fprintf(cmd.OutOrStdout(), "gpugraft %s %s/%s\n", version, runtime.GOOS, runtime.GOARCH)
-				return err
-			},
-		},
+		newVersionCommand(),
 		&cobra.Command{
 			Use:    probeName + " LIBRARY",
 			Hidden: true,

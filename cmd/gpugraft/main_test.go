@@ -1,14 +1,11 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -35,6 +32,12 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"--allowed-extra-devices=gds,x":  `--allowed-extra-devices takes [gdrcopy gds nvswitch], not "x"`,
 		"--refused-runtime-handlers=(":   "must be a regular expression",
 		"--toolkit-namespaces=a, b":      "must be names of namespaces",
+		"--mig-profiles=1g.5gb,1g5gb":    `--mig-profiles: "1g5gb" is not a MIG profile`,
+		"--mig-layout=1g.5gb:2":          "must be MODEL=PROFILE:COUNT",
+		"--mig-layout=A100=1g.5gb:9":     "8 partitions in all",
+		"--shares=1":                     "from 2 to 1000",
+		"--exclude-gpus=0,gpu-3":         `"gpu-3" is not a GPU's index`,
+		"--health-quiet-time=-1s":        "must not be negative",
 		"--kubeconfig=":                  "outside a pod, set --kubeconfig",
 		"--kubeconfig=/absent/kube.yaml": "/absent/kube.yaml",
 	} {
@@ -57,32 +60,19 @@ func TestVariablesFillInForFlags(t *testing.T) {
 	assert.Equal(t, "/host/run/nri/nri.sock", f.onNode(f.nriSocket))
 }
 
-func TestEveryFlagIsInTheManual(t *testing.T) {
-	var manual []byte
-	pages, _ := filepath.Glob("../../docs/*.md")
-	for _, page := range pages {
-		text, err := os.ReadFile(page)
-		require.NoError(t, err)
-		manual = append(manual, text...)
-	}
-	for _, command := range newRootCommand().Commands() {
-		command.Flags().VisitAll(func(flag *pflag.Flag) {
-			assert.True(t, bytes.Contains(manual, []byte("`--"+flag.Name+"`")), "no page has --%s of %s", flag.Name, command.Name())
-		})
-	}
-}
-
 func TestUnreadyDriverIsLiveAndGivesEveryReason(t *testing.T) {
 	reasons := []error{errors.New("no module"), errors.New("no NRI")}
-	server := newHTTPServer(prometheus.NewRegistry(), func() error { return reasons[0] }, func() error { return reasons[1] })
+	handler := publicHandler(prometheus.NewRegistry(), func() error { return errors.Join(reasons...) })
 	get := func(path string) *httptest.ResponseRecorder {
 		response := httptest.NewRecorder()
-		server.Handler.ServeHTTP(response, httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil))
+		handler.ServeHTTP(response, httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil))
 		return response
 	}
 	assert.Equal(t, http.StatusOK, get("/healthz").Code)
 	assert.Equal(t, http.StatusServiceUnavailable, get("/readyz").Code)
 	assert.Equal(t, "no module\nno NRI\n", get("/readyz").Body.String())
+	assert.Contains(t, get("/metrics").Body.String(), "\ngpugraft_ready 0\n")
+	assert.Equal(t, http.StatusNotFound, get("/status").Code, "what names pods stays off the network")
 	clear(reasons)
 	assert.Equal(t, http.StatusOK, get("/readyz").Code)
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
-	"net/http"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -26,6 +25,7 @@ import (
 	"github.com/gpugraft/gpugraft/claims"
 	"github.com/gpugraft/gpugraft/gpu"
 	"github.com/gpugraft/gpugraft/internal/audit"
+	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/nri"
 )
 
@@ -37,7 +37,7 @@ func newRunCommand() *cobra.Command {
 		Long:  "Run the driver on this node.\n\nEach flag can also be set as a variable: GPUGRAFT_NODE_NAME for --node-name.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			log, err := setUpLogging(flags.logFormat, flags.logLevel)
+			log, err := flags.logging.setUp()
 			if err = errors.Join(err, flags.validate()); err != nil {
 				return err
 			}
@@ -62,9 +62,7 @@ func run(ctx context.Context, flags *runFlags, log *logrus.Logger) error {
 		return err
 	}
 	var driver *claims.Driver
-	gpuOptions := flags.managerOptions(log)
-	gpuOptions.ScanInterval, gpuOptions.Paused = flags.scanInterval, func() bool { return driver.Cordoned() }
-	gpus := gpu.NewManager(gpuOptions)
+	gpus := newManager(flags, log, func() bool { return driver.InMaintenance() }, func(card device.GPU) bool { return driver.Excludes(card) })
 	driver, err = newDriver(flags, gpus, log, metrics)
 	if err != nil {
 		return err
@@ -84,9 +82,13 @@ func run(ctx context.Context, flags *runFlags, log *logrus.Logger) error {
 	if err != nil {
 		return fmt.Errorf("--http-address: %w", err)
 	}
-	server := newHTTPServer(metrics, func() error { _, err := gpus.Inventory(); return err }, driver.Ready, plugin.Ready)
+	ready := func() error {
+		_, err := gpus.Inventory()
+		return errors.Join(err, driver.Ready(), plugin.Ready())
+	}
+	public := publicHandler(metrics, ready)
 
-	log.WithFields(logrus.Fields{"version": version, "node": flags.nodeName, "driver": flags.driverName, "http": listener.Addr().String()}).Info("Starting")
+	log.WithFields(logrus.Fields{"version": currentStamp().version, "node": flags.nodeName, "driver": flags.driverName, "http": listener.Addr().String()}).Info("Starting")
 	// They stop in this order: no claim is prepared once the hook has gone, and
 	// the audit log outlasts all who write to it.
 	err = runParts(ctx, stopLimit,
@@ -95,12 +97,9 @@ func run(ctx context.Context, flags *runFlags, log *logrus.Logger) error {
 		func(ctx context.Context) error { auditLog.Run(ctx); return nil },
 		func(ctx context.Context) error { gpus.Run(ctx); return nil },
 		func(ctx context.Context) error {
-			context.AfterFunc(ctx, func() { _ = server.Close() })
-			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-				return err
-			}
-			return nil
+			return serveControl(ctx, flags.stateDir, controlAPI{driver, gpus, ready}.handler(public), log)
 		},
+		func(ctx context.Context) error { return serve(ctx, listener, public) },
 	)
 	if err == nil {
 		log.Info("Stopped")
@@ -110,6 +109,17 @@ func run(ctx context.Context, flags *runFlags, log *logrus.Logger) error {
 
 // stopLimit is how long each part may take to stop.
 const stopLimit = 3 * time.Second
+
+func newManager(flags *runFlags, log *logrus.Logger, paused func() bool, excluded func(device.GPU) bool) *gpu.Manager {
+	opts := flags.managerOptions(log)
+	opts.ScanInterval, opts.Paused, opts.RunDir, opts.SwitchMIGMode = flags.scanInterval, paused, flags.runDir, flags.offering.SwitchMIGMode
+	opts.Health = flags.health
+	opts.Health.Dir, opts.Health.Spared = filepath.Join(flags.stateDir, "health"), excluded
+	for _, xid := range flags.ignoredXIDs {
+		opts.Health.IgnoredXIDs = append(opts.Health.IgnoredXIDs, uint64(xid))
+	}
+	return gpu.NewManager(opts)
+}
 
 func newAuditLog(flags *runFlags, log *logrus.Logger) (*audit.Log, error) {
 	opts := audit.Options{Path: flags.auditLog, MaxFileSize: flags.auditFileSize.Value(), MaxFiles: flags.auditFiles, Node: flags.nodeName, Log: log}
@@ -147,6 +157,9 @@ func newDriver(flags *runFlags, gpus *gpu.Manager, log *logrus.Logger, metrics p
 		AllowedExtraDevices: extras,
 		BlockToolkit:        flags.blockToolkit,
 		ToolkitNamespaces:   flags.toolkitNamespaces,
+		Offering:            flags.offering,
+		ReportHealth:        flags.health.Watch,
+		ReportStatus:        flags.claimStatus,
 	})
 }
 
@@ -158,7 +171,7 @@ func newClient(kubeconfig string) (kubernetes.Interface, error) {
 	if err != nil {
 		return nil, fmt.Errorf("find the API server; outside a pod, set --kubeconfig: %w", err)
 	}
-	config.UserAgent = "gpugraft/" + version
+	config.UserAgent = "gpugraft/" + currentStamp().version
 	config.ContentType = runtime.ContentTypeProtobuf
 	// Each Prepare is a GET, and client-go's default of 5 a second would pace
 	// pod starts. The kubelet's own limits are the same as these.

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpugraft/gpugraft/internal/control"
+	"github.com/gpugraft/gpugraft/internal/status"
+)
+
+// askDriver gives a command the flag that finds the running driver, and returns the way to ask that.
+func askDriver(cmd *cobra.Command) func(method, path string) ([]byte, error) {
+	stateDir := cmd.Flags().String("state-dir", defaultStateDir, "the running driver's state folder")
+	return func(method, path string) ([]byte, error) { return control.Call(cmd.Context(), *stateDir, method, path) }
+}
+
+func newStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "status", Short: "Show this node's GPUs and partitions, with their health, claims and containers", Args: cobra.NoArgs}
+	ask, format := askDriver(cmd), cmd.Flags().StringP("output", "o", "text", "text or json")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *format != "text" && *format != "table" && *format != "json" {
+			return fmt.Errorf("--output must be text or json, not %q", *format)
+		}
+		answer, err := ask(http.MethodGet, "/status")
+		if err != nil {
+			return err
+		}
+		if *format == "json" {
+			var indented bytes.Buffer
+			if err = json.Indent(&indented, answer, "", "  "); err == nil {
+				_, err = indented.WriteTo(cmd.OutOrStdout())
+			}
+			return err
+		}
+		var node status.Node
+		if err := json.Unmarshal(answer, &node); err != nil {
+			return fmt.Errorf("read the driver's answer: %w", err)
+		}
+		return node.WriteTable(cmd.OutOrStdout())
+	}
+	return cmd
+}
+
+// newGPUCommand returns a command that has the running driver act on one GPU.
+func newGPUCommand(verb, short string, withReason bool) *cobra.Command {
+	cmd := &cobra.Command{Use: verb + " GPU", Short: short, Long: short + ".\n\nGPU is an index, UUID, device name or PCI address.", Args: cobra.ExactArgs(1)}
+	ask, reason := askDriver(cmd), new("")
+	if withReason {
+		reason = cmd.Flags().String("reason", "set by an operator", "why, for gpugraft status")
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		answer, err := ask(http.MethodPost, "/"+verb+"?"+url.Values{"gpu": args, "reason": {*reason}}.Encode())
+		if err == nil {
+			_, err = cmd.OutOrStdout().Write(answer)
+		}
+		return err
+	}
+	return cmd
+}

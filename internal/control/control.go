@@ -1,0 +1,99 @@
+// Package control is how gpugraft's commands reach a driver that runs: by HTTP on
+// a socket in its state folder, which only root can open.
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const (
+	callLimit = 10 * time.Second
+	maxAnswer = 16 << 20
+)
+
+func folder(stateDir string) string { return filepath.Join(stateDir, "control") }
+
+// Listen opens this process's socket, and clears away those of instances that were killed.
+func Listen(ctx context.Context, stateDir string) (net.Listener, error) {
+	if err := os.MkdirAll(folder(stateDir), 0o700); err != nil {
+		return nil, err
+	}
+	for _, socket := range sockets(stateDir) {
+		if connection, err := new(net.Dialer).DialContext(ctx, "unix", socket); err == nil {
+			_ = connection.Close()
+		} else if errors.Is(err, syscall.ECONNREFUSED) {
+			_ = os.Remove(socket)
+		}
+	}
+	// The oldest instance, which leads, comes first by name.
+	return new(net.ListenConfig).Listen(ctx, "unix", filepath.Join(folder(stateDir), fmt.Sprintf("%x.sock", time.Now().UnixMicro())))
+}
+
+func sockets(stateDir string) []string {
+	entries, _ := os.ReadDir(folder(stateDir))
+	var paths []string
+	for _, entry := range entries {
+		if strings.HasSuffix(entry.Name(), ".sock") {
+			paths = append(paths, filepath.Join(folder(stateDir), entry.Name()))
+		}
+	}
+	return paths
+}
+
+// ErrNoDriver means that no instance has answered.
+var ErrNoDriver = errors.New("no driver answers")
+
+// Refusal is an answer other than 200.
+type Refusal struct {
+	Status int
+	Text   string
+}
+
+func (r Refusal) Error() string { return r.Text }
+
+// Call asks the first instance that answers. Its error is ErrNoDriver or a Refusal.
+func Call(ctx context.Context, stateDir, method, path string) ([]byte, error) {
+	var causes error
+	for _, socket := range sockets(stateDir) {
+		answer, status, err := call(ctx, socket, method, path)
+		switch {
+		case err != nil:
+			causes = errors.Join(causes, err)
+		case status != http.StatusOK:
+			return nil, Refusal{status, strings.TrimSpace(string(answer))}
+		default:
+			return answer, nil
+		}
+	}
+	return nil, errors.Join(fmt.Errorf("%w in %s; run this as root in the driver's pod, set --state-dir, or try gpugraft doctor", ErrNoDriver, folder(stateDir)), causes)
+}
+
+func call(ctx context.Context, socket, method, path string) (answer []byte, status int, err error) {
+	request, err := http.NewRequestWithContext(ctx, method, "http://gpugraft"+path, nil)
+	if err != nil {
+		return nil, 0, err
+	}
+	client := http.Client{Timeout: callLimit, Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", socket)
+		},
+	}}
+	response, err := client.Do(request)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer response.Body.Close()
+	answer, err = io.ReadAll(io.LimitReader(response.Body, maxAnswer))
+	return answer, response.StatusCode, err
+}
