@@ -40,6 +40,14 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status]
+    verbs: [update]
+  # From 1.36 this is needed too, and holds only for the claims of the pod's own node.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/driver]
+    verbs: [associated-node:update]
+    resourceNames: ["gpu.nvidia.com"]
   # Only the Pod says which container uses which claim.
   - apiGroups: [""]
     resources: [pods]
@@ -64,6 +72,38 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: gpugraft
+subjects:
+  - kind: ServiceAccount
+    name: gpugraft
+    namespace: "gpugraft"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpugraft-mps
+  namespace: "gpugraft"
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpugraft-mps
+  namespace: "gpugraft"
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: gpugraft-mps
 subjects:
   - kind: ServiceAccount
     name: gpugraft
@@ -95,6 +135,8 @@ spec:
         app.kubernetes.io/name: gpugraft
         app.kubernetes.io/instance: "gpugraft"
         app.kubernetes.io/version: "0.1.0"
+      annotations:
+        gpugraft.io/wanted-mps-revision: "a42ac382168642d5"
     spec:
       serviceAccountName: gpugraft
       # To kill a container that lacks its GPU before it can exit with 0.
@@ -113,20 +155,22 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - run
-            - --host-root=/host
-            - --driver-name=gpu.nvidia.com
-            - --driver-root=
-            - --kubelet-dir=/var/lib/kubelet
-            - --state-dir=/var/lib/gpugraft
-            - --nri-socket=/var/run/nri/nri.sock
-            - --cri-socket=
-            - --audit-log=/var/log/gpugraft/audit.jsonl
             - --audit-max-file-size=20Mi
             - --audit-max-files=5
             - --audit-stdout=true
             - --log-format=text
             - --log-level=info
           env:
+            # These are variables, so that status, doctor and audit have them too.
+            - {name: GPUGRAFT_HOST_ROOT, value: /host}
+            - {name: GPUGRAFT_DRIVER_NAME, value: "gpu.nvidia.com"}
+            - {name: GPUGRAFT_DRIVER_ROOT, value: ""}
+            - {name: GPUGRAFT_KUBELET_DIR, value: "/var/lib/kubelet"}
+            - {name: GPUGRAFT_STATE_DIR, value: "/var/lib/gpugraft"}
+            - {name: GPUGRAFT_NRI_SOCKET, value: "/var/run/nri/nri.sock"}
+            - {name: GPUGRAFT_CRI_SOCKET, value: ""}
+            - {name: GPUGRAFT_AUDIT_LOG, value: "/var/log/gpugraft/audit.jsonl"}
+            - {name: GPUGRAFT_BLOCK_TOOLKIT, value: "false"}
             - name: GPUGRAFT_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: GPUGRAFT_POD_UID
@@ -162,6 +206,7 @@ spec:
             - {name: registry, mountPath: /var/lib/kubelet/plugins_registry}
             - {name: state, mountPath: /var/lib/gpugraft}
             - {name: audit, mountPath: /var/log/gpugraft}
+            - {name: run, mountPath: /run/gpugraft, mountPropagation: HostToContainer}
       volumes:
         - name: host
           hostPath: {path: /, type: Directory}
@@ -173,6 +218,70 @@ spec:
           hostPath: {path: /var/lib/gpugraft, type: DirectoryOrCreate}
         - name: audit
           hostPath: {path: /var/log/gpugraft, type: DirectoryOrCreate}
+        - name: run
+          hostPath: {path: /run/gpugraft, type: DirectoryOrCreate}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpugraft-mps
+  namespace: "gpugraft"
+  labels:
+    app.kubernetes.io/instance: gpugraft
+    app.kubernetes.io/name: gpugraft-mps
+    app.kubernetes.io/version: 0.1.0
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/instance: gpugraft
+      app.kubernetes.io/name: gpugraft-mps
+  # MPS clients die with their daemon, so the driver replaces this pod when it has none.
+  updateStrategy:
+    type: OnDelete
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: gpugraft
+        app.kubernetes.io/name: gpugraft-mps
+      annotations:
+        gpugraft.io/mps-revision: "a42ac382168642d5"
+    spec:
+      # The account is for OpenShift's SCC. The pod has no token.
+      serviceAccountName: gpugraft
+      automountServiceAccountToken: false
+      # A daemon tells its clients apart by their process IDs.
+      hostPID: true
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      priorityClassName: "system-node-critical"
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: mps
+          image: "localhost/gpugraft:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [mps, --log-format=text]
+          env:
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+          resources:
+            requests:
+              cpu: 5m
+              memory: 32Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # It opens any GPU, and mounts a tmpfs for each daemon.
+            privileged: true
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/gpugraft, readOnly: true}
+            - {name: run, mountPath: /run/gpugraft, mountPropagation: Bidirectional}
+      volumes:
+        - name: state
+          hostPath: {path: /var/lib/gpugraft, type: DirectoryOrCreate}
+        - name: run
+          hostPath: {path: /run/gpugraft, type: DirectoryOrCreate}
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -201,7 +310,440 @@ spec:
     - cel:
         expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig'
 ---
-# RBAC cannot tell nodes apart, but a pod's token names the node that it runs on.
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: monitor.gpugraft.io
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && (device.attributes['gpu.nvidia.com'].type == 'monitor' || device.attributes['gpu.nvidia.com'].type == 'gpu' && !('partitionable' in device.attributes['gpu.nvidia.com']))
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 1g.6gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '1g.6gb'
+  extendedResourceName: nvidia.com/mig-1g.6gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 2g.12gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '2g.12gb'
+  extendedResourceName: nvidia.com/mig-2g.12gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 4g.24gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '4g.24gb'
+  extendedResourceName: nvidia.com/mig-4g.24gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 1g.5gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '1g.5gb'
+  extendedResourceName: nvidia.com/mig-1g.5gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 2g.10gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '2g.10gb'
+  extendedResourceName: nvidia.com/mig-2g.10gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 3g.20gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '3g.20gb'
+  extendedResourceName: nvidia.com/mig-3g.20gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 4g.20gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '4g.20gb'
+  extendedResourceName: nvidia.com/mig-4g.20gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 7g.40gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '7g.40gb'
+  extendedResourceName: nvidia.com/mig-7g.40gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 1g.10gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '1g.10gb'
+  extendedResourceName: nvidia.com/mig-1g.10gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 1g.20gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '1g.20gb'
+  extendedResourceName: nvidia.com/mig-1g.20gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 2g.20gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '2g.20gb'
+  extendedResourceName: nvidia.com/mig-2g.20gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 3g.40gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '3g.40gb'
+  extendedResourceName: nvidia.com/mig-3g.40gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 4g.40gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '4g.40gb'
+  extendedResourceName: nvidia.com/mig-4g.40gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 7g.80gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '7g.80gb'
+  extendedResourceName: nvidia.com/mig-7g.80gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 1g.18gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '1g.18gb'
+  extendedResourceName: nvidia.com/mig-1g.18gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 1g.35gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '1g.35gb'
+  extendedResourceName: nvidia.com/mig-1g.35gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 2g.35gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '2g.35gb'
+  extendedResourceName: nvidia.com/mig-2g.35gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 3g.71gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '3g.71gb'
+  extendedResourceName: nvidia.com/mig-3g.71gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 4g.71gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '4g.71gb'
+  extendedResourceName: nvidia.com/mig-4g.71gb
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: 7g.141gb.mig.nvidia.com
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '7g.141gb'
+  extendedResourceName: nvidia.com/mig-7g.141gb
+---
+# Refuses the config that the driver would refuse on any hardware.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpugraft-config
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  # The driver checks again, so config that is too costly to judge is left to it.
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      # Their specs cannot be changed.
+      - apiGroups: [resource.k8s.io]
+        apiVersions: ["*"]
+        resources: [resourceclaims, resourceclaimtemplates]
+        operations: [CREATE]
+      - apiGroups: [resource.k8s.io]
+        apiVersions: ["*"]
+        resources: [deviceclasses]
+        operations: [CREATE, UPDATE]
+  variables:
+    - name: path
+      expression: >-
+        {'ResourceClaim': 'spec.devices.config', 'ResourceClaimTemplate': 'spec.spec.devices.config',
+          'DeviceClass': 'spec.config'}[request.kind.kind]
+    - name: config
+      expression: >-
+        (request.kind.kind == 'DeviceClass' ? object.?spec.?config :
+          request.kind.kind == 'ResourceClaim' ? object.?spec.?devices.?config : object.?spec.?spec.?devices.?config).orValue([])
+    - name: oldConfig
+      expression: "request.operation == 'UPDATE' ? oldObject.?spec.?config.orValue([]) : []"
+    # Lists of the objects to judge. Each has its path in `at` and its value in `v`.
+    - name: blocks
+      expression: >-
+        [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].map(i,
+          i < size(variables.config) && variables.config[i].?opaque.?driver.orValue('') == 'gpu.nvidia.com' &&
+            !(variables.config[i] in variables.oldConfig),
+          {'at': dyn(variables.path + '[' + string(i) + '].opaque.parameters'), 'v': dyn(variables.config[i].opaque.parameters),
+            'apiVersion': dyn(variables.config[i].opaque.parameters.?apiVersion.orValue('')),
+            'kind': dyn(variables.config[i].opaque.parameters.?kind.orValue(''))})
+    - name: own
+      expression: variables.blocks.filter(o, o.apiVersion == 'gpugraft.io/v1alpha1' && o.kind == 'ClaimConfig')
+    - name: nvidia
+      expression: variables.blocks.filter(o, o.apiVersion == 'resource.nvidia.com/v1beta1' && o.kind in ['GpuConfig', 'MigDeviceConfig'])
+    - name: sharing
+      expression: >-
+        variables.nvidia.map(o, type(o.v.?sharing.orValue(null)) == map,
+          {'at': dyn(o.at + '.sharing'), 'v': dyn(o.v.sharing), 'kind': dyn(o.kind), 'strategy': dyn(o.v.sharing.?strategy.orValue(''))})
+    - name: timeSlicingConfig
+      expression: >-
+        variables.sharing.map(o, type(o.v.?timeSlicingConfig.orValue(null)) == map,
+          {'at': dyn(o.at + '.timeSlicingConfig'), 'v': dyn(o.v.timeSlicingConfig)})
+    - name: mpsConfig
+      expression: >-
+        variables.sharing.map(o, type(o.v.?mpsConfig.orValue(null)) == map,
+          {'at': dyn(o.at + '.mpsConfig'), 'v': dyn(o.v.mpsConfig)})
+    # Here `v` maps a device, or '' for all of them, to its limit.
+    - name: limits
+      expression: >-
+        variables.mpsConfig.map(o, o.v.?defaultPinnedDeviceMemoryLimit.orValue(null) != null,
+          {'at': dyn(o.at + '.defaultPinnedDeviceMemoryLimit'), 'v': dyn({'': o.v.defaultPinnedDeviceMemoryLimit})}) +
+        variables.mpsConfig.map(o, type(o.v.?defaultPerDevicePinnedMemoryLimit.orValue(null)) == map,
+          {'at': dyn(o.at + '.defaultPerDevicePinnedMemoryLimit'), 'v': dyn(o.v.defaultPerDevicePinnedMemoryLimit)})
+    # Lists of messages. A field that is null counts as absent.
+    - name: badHeaders
+      expression: >-
+        variables.blocks.map(o, o.apiVersion != 'gpugraft.io/v1alpha1' && (o.apiVersion != 'resource.nvidia.com/v1beta1' || o.kind == 'ClaimConfig'),
+          o.at + '.apiVersion: must be resource.nvidia.com/v1beta1 for a GpuConfig or MigDeviceConfig, or gpugraft.io/v1alpha1 for a ClaimConfig') +
+        variables.blocks.map(o, o.apiVersion == 'gpugraft.io/v1alpha1' ? o.kind != 'ClaimConfig' : !(o.kind in ['GpuConfig', 'MigDeviceConfig', 'ClaimConfig']),
+          o.at + '.kind: must be GpuConfig or MigDeviceConfig in resource.nvidia.com/v1beta1, or ClaimConfig in gpugraft.io/v1alpha1')
+    - name: unknownFields
+      expression: >-
+        variables.mpsConfig.map(o, o.v.map(name, !(name in ["defaultActiveThreadPercentage","defaultPinnedDeviceMemoryLimit","defaultPerDevicePinnedMemoryLimit","multiUser"]),
+          o.at + '.' + name + ': unknown field (known here: defaultActiveThreadPercentage, defaultPinnedDeviceMemoryLimit, defaultPerDevicePinnedMemoryLimit, multiUser)')).map(found, size(found) > 0, found[0]) +
+        variables.nvidia.map(o, o.v.map(name, !(name in ["apiVersion","kind","sharing"]),
+          o.at + '.' + name + ': unknown field (known here: apiVersion, kind, sharing)')).map(found, size(found) > 0, found[0]) +
+        variables.own.map(o, o.v.map(name, !(name in ["apiVersion","kind","capabilities","cudaCompat","extraDevices"]),
+          o.at + '.' + name + ': unknown field (known here: apiVersion, kind, capabilities, cudaCompat, extraDevices)')).map(found, size(found) > 0, found[0]) +
+        variables.sharing.map(o, o.v.map(name, !(name in ["strategy","timeSlicingConfig","mpsConfig"]),
+          o.at + '.' + name + ': unknown field (known here: strategy, timeSlicingConfig, mpsConfig)')).map(found, size(found) > 0, found[0]) +
+        variables.timeSlicingConfig.map(o, o.v.map(name, !(name in ["interval"]),
+          o.at + '.' + name + ': unknown field (known here: interval)')).map(found, size(found) > 0, found[0]) +
+        []
+    - name: badTypes
+      expression: >-
+        variables.own.map(o, o.v.?cudaCompat.orValue(null) != null && type(o.v.cudaCompat) != bool,
+          o.at + '.cudaCompat: must be true or false, without quotes') +
+        variables.nvidia.map(o, o.v.?sharing.orValue(null) != null && type(o.v.sharing) != map,
+          o.at + '.sharing: must be an object') +
+        variables.sharing.map(o, o.v.?timeSlicingConfig.orValue(null) != null && type(o.v.timeSlicingConfig) != map,
+          o.at + '.timeSlicingConfig: must be an object') +
+        variables.sharing.map(o, o.v.?mpsConfig.orValue(null) != null && type(o.v.mpsConfig) != map,
+          o.at + '.mpsConfig: must be an object') +
+        variables.mpsConfig.map(o, o.v.?defaultPerDevicePinnedMemoryLimit.orValue(null) != null && type(o.v.defaultPerDevicePinnedMemoryLimit) != map,
+          o.at + '.defaultPerDevicePinnedMemoryLimit: must be an object') +
+        variables.mpsConfig.map(o, o.v.?multiUser.orValue(null) != null && type(o.v.multiUser) != bool,
+          o.at + '.multiUser: must be true or false, without quotes') +
+        []
+    - name: badSharing
+      expression: >-
+        variables.sharing.map(o, !(o.strategy in ['TimeSlicing', 'MPS']),
+          o.at + '.strategy: must be TimeSlicing or MPS') +
+        variables.sharing.map(o, o.v.?timeSlicingConfig.orValue(null) != null && (o.strategy == 'MPS' || o.kind != 'GpuConfig'),
+          o.at + '.timeSlicingConfig: goes only with the strategy TimeSlicing in a GpuConfig') +
+        variables.sharing.map(o, o.v.?mpsConfig.orValue(null) != null && o.strategy == 'TimeSlicing',
+          o.at + '.mpsConfig: goes only with the strategy MPS') +
+        variables.timeSlicingConfig.map(o, o.v.?interval.orValue(null) != null && !(o.v.interval in ['Default', 'Short', 'Medium', 'Long']),
+          o.at + '.interval: must be Default, Short, Medium or Long') +
+        variables.mpsConfig.map(o, [o.v.?defaultActiveThreadPercentage.orValue(null)].exists(n, n != null && (type(n) != int || n < 0 || n > 100)),
+          o.at + '.defaultActiveThreadPercentage: must be a whole number from 0 to 100, without quotes')
+    # The pattern and the length keep absurd exponents away from the quantity parser.
+    - name: badLimits
+      expression: >-
+        variables.limits.map(o, o.v.map(device,
+          ![o.v[device]].all(limit,
+            (type(limit) == int || type(limit) == double ||
+              type(limit) == string && size(limit.trim()) <= 24 && limit.matches('^ *[-+.0-9]+([eE][-+0-9i]{0,3}|[numkKMGTP]i?)? *$')) &&
+            [string(limit).trim()].all(text, isQuantity(text) && !quantity(text).isLessThan(quantity('1Mi')))),
+          o.at + (device == '' ? '' : '[' + device + ']') + ': must be a quantity of at least 1Mi, such as 10Gi')).map(found, size(found) > 0, found[0])
+    # U+0130 is the one letter outside ASCII that the driver lowers into one of these names.
+    - name: badNames
+      expression: >-
+        variables.own.map(o, o.v.?capabilities.orValue(null) != null && (type(o.v.capabilities) != list ||
+            !o.v.capabilities.all(name, type(name) == string && name.trim().replace('\u0130', 'i').lowerAscii() in ["compute","utility","video","graphics","display","ngx","all"])),
+          o.at + '.capabilities: must be a list with any of compute, utility, video, graphics, display, ngx, all') +
+        variables.own.map(o, o.v.?extraDevices.orValue(null) != null && (type(o.v.extraDevices) != list ||
+            !o.v.extraDevices.all(name, type(name) == string && name.trim().replace('\u0130', 'i').lowerAscii() in ["gdrcopy","gds","nvswitch"])),
+          o.at + '.extraDevices: must be a list with any of gdrcopy, gds, nvswitch') +
+        []
+    - name: problems
+      expression: variables.badHeaders + variables.unknownFields + variables.badTypes + variables.badSharing + variables.badLimits + variables.badNames
+  validations:
+    - expression: size(variables.problems) == 0
+      # The API server drops a message that is over 5 KiB or has a line break.
+      messageExpression: >-
+        [0, 1, 2, 3, 4].map(i, i < size(variables.problems), string(variables.problems[i])).join('; ').replace('\n', ' ')
+      message: the config for gpu.nvidia.com is not valid
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -214,7 +756,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - apiGroups: [resource.k8s.io]
+      - apiGroups: ["resource.k8s.io"]
         apiVersions: ["*"]
         resources: [resourceslices]
         operations: [CREATE, UPDATE, DELETE]
@@ -234,6 +776,74 @@ spec:
       messageExpression: "'gpugraft on ' + variables.node + ' may write only the ResourceSlices of gpu.nvidia.com for that node'"
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpugraft-own-status
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["resource.k8s.io"]
+        apiVersions: ["*"]
+        resources: [resourceclaims/status]
+        operations: [UPDATE]
+  matchConditions:
+    - name: is-gpugraft
+      expression: request.userInfo.username == 'system:serviceaccount:gpugraft:gpugraft'
+  variables:
+    - name: node
+      expression: request.userInfo.extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+  validations:
+    # Before 1.36, the right to write status.devices is the right to allocate any claim.
+    - expression: >-
+        object.?status.?allocation == oldObject.?status.?allocation && object.?status.?reservedFor == oldObject.?status.?reservedFor &&
+        object.?status.?devices.orValue([]).filter(d, d.driver != 'gpu.nvidia.com' || d.pool != variables.node) ==
+        oldObject.?status.?devices.orValue([]).filter(d, d.driver != 'gpu.nvidia.com' || d.pool != variables.node)
+      message: gpugraft may write only the status.devices of its own node's devices
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpugraft-own-mps-pod
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        resources: [pods]
+        operations: [DELETE]
+  matchConditions:
+    - name: is-gpugraft
+      expression: request.userInfo.username == 'system:serviceaccount:gpugraft:gpugraft'
+  variables:
+    - name: node
+      expression: request.userInfo.extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+  validations:
+    - expression: oldObject.spec.?nodeName.orValue('-') == variables.node && oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'gpugraft-mps'
+      message: gpugraft may delete only the MPS pod of its own node
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpugraft-config
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: gpugraft-config
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: gpugraft-own-slices
@@ -243,4 +853,28 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: gpugraft-own-slices
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpugraft-own-status
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: gpugraft-own-status
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpugraft-own-mps-pod
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: gpugraft-own-mps-pod
   validationActions: [Deny]

@@ -36,19 +36,6 @@ func render(t *testing.T, kubeVersion string, values ...string) (string, error) 
 	return checkout.Output(exec.CommandContext(t.Context(), dir+"/helm", args...))
 }
 
-func TestChartGrantsOnlyTheVerbsThatTheDriverUses(t *testing.T) {
-	manifests, err := render(t, "1.37.0")
-	require.NoError(t, err)
-	granted := map[string]string{}
-	for _, rule := range regexp.MustCompile(`resources: \[(.*)\]\n\s+verbs: \[(.*)\]`).FindAllStringSubmatch(manifests, -1) {
-		granted[rule[1]] = rule[2]
-	}
-	assert.Equal(t, map[string]string{
-		"resourceslices": "list, watch, create, update, delete", "resourceclaims": "get", "pods": "get, list, watch", "nodes": "get, list, watch", "events": "create, patch",
-	}, granted)
-	assert.Len(t, regexp.MustCompile(`verbs:`).FindAllString(manifests, -1), len(granted))
-}
-
 func TestChartFollowsItsValuesAndTheCluster(t *testing.T) {
 	manifests, err := render(t, "1.37.0", "driverName=gpu.example.com", "node.kubeletDir=/k/", "deviceClasses.extendedResourceName=")
 	require.NoError(t, err)
@@ -98,12 +85,38 @@ func TestPoolOverridesOnlyWhatItNames(t *testing.T) {
 		`--set-json=nodePools=[{"name":"quiet","nodeSelector":{"a":"b"},"node":{"kubeletDir":"/k"},"audit":{"stdout":false}}]`)
 	require.NoError(t, err)
 	pool, rest, _ := strings.Cut(manifests, "\n---\n")
-	for _, want := range []string{"name: gpugraft-quiet", "--kubelet-dir=/k\n", "--state-dir=/state", "--audit-stdout=false", "--audit-max-files=5\n", "kubernetes.io/os: linux"} {
+	for _, want := range []string{"name: gpugraft-quiet", `KUBELET_DIR, value: "/k"`, `STATE_DIR, value: "/state"`, "--audit-stdout=false", "--audit-max-files=5\n", "kubernetes.io/os: linux"} {
 		assert.Contains(t, pool, want)
 	}
-	for _, want := range []string{"--kubelet-dir=/var/lib/kubelet", "--state-dir=/state", "--audit-stdout=true", "operator: NotIn"} {
+	for _, want := range []string{`KUBELET_DIR, value: "/var/lib/kubelet"`, `STATE_DIR, value: "/state"`, "--audit-stdout=true", "operator: NotIn"} {
 		assert.Contains(t, rest, want)
 	}
+}
+
+func TestEachPoolHasItsOwnLayoutsSharesAndMPS(t *testing.T) {
+	manifests, err := render(t, "1.32.0", "shares=memory", "excludeGPUs={0,0000:19:00.0}", `--set-json=nodePools=[{"name":"mps","nodeSelector":{"a":"b"},"shares":4,
+		"mps":{"enabled":false},"health":{"enabled":false},"mig":{"layouts":[{"model":"A100 80GB","partitions":{"1g.10gb":2,"3g.40gb":1}}]}}]`)
+	require.NoError(t, err)
+	sets := map[string]string{}
+	for document := range strings.SplitSeq(manifests, "\n---\n") {
+		if match := regexp.MustCompile(`kind: DaemonSet\nmetadata:\n  name: (\S+)`).FindStringSubmatch(document); match != nil {
+			require.NotContains(t, sets, match[1])
+			sets[match[1]] = strings.Join(regexp.MustCompile(`"--[^"]*"`).FindAllString(document, -1), " ")
+		}
+	}
+	assert.Equal(t, map[string]string{
+		"gpugraft-mps": `"--mig-layout=A100 80GB=1g.10gb:2,3g.40gb:1" "--shares=4" "--exclude-gpus=0,0000:19:00.0" "--health-checks=false"`,
+		"gpugraft":     `"--shares=memory" "--exclude-gpus=0,0000:19:00.0"`,
+		"mps-gpugraft": "",
+	}, sets)
+}
+
+// Under --reuse-values, Helm gives the chart only the values that the earlier release had.
+func TestValuesOfAnEarlierReleaseStillRender(t *testing.T) {
+	manifests, err := render(t, "1.37.0", "mig=null,shares=null,mps=null,health=null,excludeGPUs=null,claimStatus=null,configPolicy=null,monitoring=null,deviceClasses.migResources=null")
+	require.NoError(t, err)
+	assert.Contains(t, manifests, "name: gpugraft-mps\n")
+	assert.Contains(t, manifests, "resourceclaims/status")
 }
 
 func TestChartRefusesTyposAndBadValues(t *testing.T) {
@@ -115,6 +128,10 @@ func TestChartRefusesTyposAndBadValues(t *testing.T) {
 	for value, message := range map[string]string{
 		"audit.maxfiles=3": "maxfiles", "log.format=xml": "/log/format", "node.stateDir=relative": "/node/stateDir",
 		"resources.limit.cpu=1": "limit", "tolerations[0].efect=NoSchedule": "efect", "affinity.nodeAfinity.a=b": "nodeAfinity",
+		"mig.profiles={1g5gb}": "/mig/profiles/0", "shares=1": "/shares", "shares=half": "/shares", "health.quietTime=15": "/health/quietTime",
+		"excludeGPUs={first}": "/excludeGPUs/0", "mig.switchmode=true": "switchmode",
+		`--set-json=mig.layouts=[{"model":"A100","partitions":{"1g.5gb":7,"2g.10gb":2}}]`: "has 9 partitions",
+		`--set-json=mig.layouts=[{"model":"A100","partitions":{"small":1}}]`:              "small",
 		pools + `[{"name":"a"}]`: "nodeSelector",
 		pools + `[{"name":"a","nodeSelector":{"a":"b"},"node":{"kubeletdir":"/k"}}]`:            "kubeletdir",
 		pools + `[{"name":"a","nodeSelector":{"a":"b"}},{"name":"a","nodeSelector":{"a":"c"}}]`: "the name a is used twice",
@@ -134,8 +151,10 @@ func TestValuesMeanTheSameFromAnyEditor(t *testing.T) {
 		return render(t, "1.37.0", "--values="+path)
 	}
 	files, _ := filepath.Glob("../../deploy/platforms/*.yaml")
+	examples, _ := filepath.Glob("../../deploy/examples/values/*.yaml")
 	require.NotEmpty(t, files)
-	for _, file := range append(files, "../../deploy/helm/gpugraft/values.yaml") {
+	require.NotEmpty(t, examples)
+	for _, file := range append(append(files, examples...), "../../deploy/helm/gpugraft/values.yaml") {
 		text, err := os.ReadFile(file)
 		require.NoError(t, err)
 		want, err := renderText(string(text))

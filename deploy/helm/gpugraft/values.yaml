@@ -20,10 +20,58 @@ namespace:
 driverName: gpu.nvidia.com
 
 deviceClasses:
-  # Create the DeviceClasses gpu.nvidia.com and mig.nvidia.com, unless they exist.
+  # Create gpu.nvidia.com, mig.nvidia.com and the other DeviceClasses, unless they exist.
   create: true
-  # The resource limit that asks for a whole GPU. Empty switches that off.
+  # The resource limit that asks for a whole GPU. Empty switches limits off, for MIG too.
   extendedResourceName: nvidia.com/gpu
+  # The MIG profiles that get a class of their own, and a limit such as
+  # nvidia.com/mig-1g.5gb. These are the A30's, A100's, H100's and H200's.
+  migResources: [
+    1g.6gb, 2g.12gb, 4g.24gb,
+    1g.5gb, 2g.10gb, 3g.20gb, 4g.20gb, 7g.40gb,
+    1g.10gb, 1g.20gb, 2g.20gb, 3g.40gb, 4g.40gb, 7g.80gb,
+    1g.18gb, 1g.35gb, 2g.35gb, 3g.71gb, 4g.71gb, 7g.141gb]
+
+mig:
+  # The profiles to offer on demand, such as [1g.10gb, 3g.40gb]. All if empty.
+  profiles: []
+  # Offer Hopper and later GPUs both whole and in parts, and switch their MIG mode as needed.
+  switchMode: false
+  # Partitions to make where the cluster has no partitionable devices. The first
+  # entry counts whose model's words are all in a GPU's product name.
+  #
+  #   - model: A100 80GB
+  #     partitions: {1g.10gb: 2, 2g.20gb: 1, 3g.40gb: 1}
+  layouts: []
+
+# Offer each device in shares: "memory", or their number. Not at all if empty.
+shares: ""
+
+mps:
+  # Run the DaemonSet gpugraft-mps, without which a claim for MPS is refused.
+  enabled: true
+  resources:
+    requests:
+      cpu: 5m
+      memory: 32Mi
+
+health:
+  # Watch the GPUs for faults. That holds the kernel module unless the node is cordoned.
+  enabled: true
+  # Have the pods of a GPU with a fault evicted. It takes device taints.
+  evict: false
+  # XIDs that are no fault, beside those that applications cause.
+  ignoredXIDs: []
+  # How long after its last event a fault with no lasting sign clears. 0 for never.
+  quietTime: 15m
+
+# Indexes, UUIDs or PCI addresses of GPUs to leave out. For one node, there is
+# also the annotation gpugraft.io/exclude-gpus.
+excludeGPUs: []
+
+claimStatus:
+  # Write the UUIDs of each prepared claim's devices to its status.devices.
+  enabled: true
 
 guard:
   # Install the policy that guards the pods of namespaces labelled
@@ -31,8 +79,21 @@ guard:
   create: true
 
 slicePolicy:
-  # Install the policy that lets each driver pod write only its own node's slices.
+  # Install the policies that let each driver pod change only what belongs to its own node.
   create: true
+
+configPolicy:
+  # Install the policy that refuses bad config in claims, templates and classes.
+  create: true
+
+monitoring:
+  # Create a PodMonitor and a PrometheusRule, which need the Prometheus Operator.
+  podMonitor: false
+  prometheusRule: false
+  # Create a ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # Added to those three, for the selectors of Prometheus and Grafana.
+  labels: {}
 
 criticalPodQuota:
   # Create the ResourceQuota without which GKE admits no system-node-critical pod.
@@ -94,8 +155,8 @@ podAnnotations: {}
 
 # Nodes that need other settings. Each entry gets a DaemonSet of its own, and a
 # node belongs to the first one whose nodeSelector it matches. An entry may set
-# image, node, audit, log, toolkit, allowedExtraDevices, extraArgs, resources,
-# tolerations and podAnnotations.
+# image, node, mig, shares, mps, health, excludeGPUs, audit, log, toolkit,
+# allowedExtraDevices, extraArgs, resources, tolerations and podAnnotations.
 #
 #   - name: k0s
 #     nodeSelector: {example.com/distribution: k0s}

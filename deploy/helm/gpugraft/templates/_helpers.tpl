@@ -45,3 +45,15 @@ the version counts too. Before 1.34 the kubelet and the scheduler need v1beta1.
 {{- end -}}
 resource.k8s.io/{{ first $served }}
 {{- end }}
+
+{{- /* Where a pool's pods go. Takes its values. */}}
+{{- define "gpugraft.placement" -}}
+{{- with .priorityClassName }}
+priorityClassName: {{ . | quote }}
+{{- end }}
+{{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+{{- with get $ $key }}
+{{ $key }}: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -25,9 +25,11 @@ spec:
         {{- with $values.name }}
         gpugraft.io/pool: {{ . | quote }}
         {{- end }}
-      {{- with $values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      annotations:
+        gpugraft.io/wanted-mps-revision: {{ include "gpugraft.mpsRevision" (list $ $values) }}
+        {{- with $values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
     spec:
       serviceAccountName: gpugraft
       # To kill a container that lacks its GPU before it can exit with 0.
@@ -35,28 +37,13 @@ spec:
       # A Service named gpugraft would otherwise set GPUGRAFT_* variables.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 20
-      {{- with $values.priorityClassName }}
-      priorityClassName: {{ . | quote }}
-      {{- end }}
-      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
-      {{- with get $values $key }}
-      {{ $key }}: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- end }}
+      {{- include "gpugraft.placement" $values | trim | nindent 6 }}
       containers:
         - name: gpugraft
           image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default $.Chart.AppVersion) | quote }}
           imagePullPolicy: {{ $values.image.pullPolicy }}
           args:
             - run
-            - --host-root=/host
-            - --driver-name={{ $values.driverName }}
-            - --driver-root={{ $node.driverRoot }}
-            - --kubelet-dir={{ $node.kubeletDir }}
-            - --state-dir={{ $node.stateDir }}
-            - --nri-socket={{ $node.nriSocket }}
-            - --cri-socket={{ $node.criSocket }}
-            - --audit-log={{ clean $node.auditDir }}/audit.jsonl
             - --audit-max-file-size={{ $values.audit.maxFileSize }}
             - --audit-max-files={{ $values.audit.maxFiles }}
             - --audit-stdout={{ $values.audit.stdout }}
@@ -66,13 +53,25 @@ spec:
             - --allowed-extra-devices={{ join "," . }}
             {{- end }}
             {{- if ($values.toolkit).block }}
-            - --block-toolkit
             - --toolkit-namespaces={{ join "," $values.toolkit.exemptNamespaces }}
+            {{- end }}
+            {{- range include "gpugraft.offeringFlags" $values | fromYamlArray }}
+            - {{ . | quote }}
             {{- end }}
             {{- range $values.extraArgs }}
             - {{ . | quote }}
             {{- end }}
           env:
+            # These are variables, so that status, doctor and audit have them too.
+            - {name: GPUGRAFT_HOST_ROOT, value: /host}
+            - {name: GPUGRAFT_DRIVER_NAME, value: {{ quote $values.driverName }}}
+            - {name: GPUGRAFT_DRIVER_ROOT, value: {{ quote ($node.driverRoot | default "") }}}
+            - {name: GPUGRAFT_KUBELET_DIR, value: {{ quote $node.kubeletDir }}}
+            - {name: GPUGRAFT_STATE_DIR, value: {{ quote $node.stateDir }}}
+            - {name: GPUGRAFT_NRI_SOCKET, value: {{ quote $node.nriSocket }}}
+            - {name: GPUGRAFT_CRI_SOCKET, value: {{ quote ($node.criSocket | default "") }}}
+            - {name: GPUGRAFT_AUDIT_LOG, value: {{ print (clean $node.auditDir) "/audit.jsonl" | quote }}}
+            - {name: GPUGRAFT_BLOCK_TOOLKIT, value: {{ ($values.toolkit).block | default false | quote }}}
             - name: GPUGRAFT_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: GPUGRAFT_POD_UID
@@ -105,6 +104,7 @@ spec:
             - {name: registry, mountPath: {{ clean $node.kubeletDir }}/plugins_registry}
             - {name: state, mountPath: {{ $node.stateDir }}}
             - {name: audit, mountPath: {{ $node.auditDir }}}
+            - {name: run, mountPath: /run/gpugraft, mountPropagation: HostToContainer}
       volumes:
         - name: host
           hostPath: {path: /, type: Directory}
@@ -116,4 +116,6 @@ spec:
           hostPath: {path: {{ $node.stateDir }}, type: DirectoryOrCreate}
         - name: audit
           hostPath: {path: {{ $node.auditDir }}, type: DirectoryOrCreate}
+        - name: run
+          hostPath: {path: /run/gpugraft, type: DirectoryOrCreate}
 {{- end }}

@@ -1,19 +1,32 @@
 {{- $api := include "gpugraft.resourceAPI" . }}
-{{- range $type := list "gpu" "mig" }}
-{{- $name := print $type ".nvidia.com" }}
-{{- if and $.Values.deviceClasses.create (include "gpugraft.mayOwn" (list $ $api "DeviceClass" $name)) }}
+{{- $limits := and .Values.deviceClasses.extendedResourceName (include "gpugraft.since" (list . "1.34")) }}
+{{- $a := printf "device.attributes['%s']" .Values.driverName }}
+{{- $classes := list
+  (dict "name" "gpu.nvidia.com" "test" (print $a ".type == 'gpu'") "limit" .Values.deviceClasses.extendedResourceName)
+  (dict "name" "mig.nvidia.com" "test" (print $a ".type == 'mig'"))
+  (dict "name" "monitor.gpugraft.io" "test" (printf "(%[1]s.type == 'monitor' || %[1]s.type == 'gpu' && !('partitionable' in %[1]s))" $a)) }}
+{{- if $limits }}
+{{- range .Values.deviceClasses.migResources | default list | uniq }}
+{{- /* The device plugin spells 1g.10gb+me as nvidia.com/mig-1g.10gb.me. */}}
+{{- $spelled := replace "+" "." . }}
+{{- $test := printf "%[1]s.type == 'mig' && %[1]s.profile == '%[2]s'" $a . }}
+{{- $classes = append $classes (dict "name" (print $spelled ".mig.nvidia.com") "test" $test "limit" (print "nvidia.com/mig-" $spelled)) }}
+{{- end }}
+{{- end }}
+{{- range $classes }}
+{{- if and $.Values.deviceClasses.create (include "gpugraft.mayOwn" (list $ $api "DeviceClass" .name)) }}
 ---
 apiVersion: {{ $api }}
 kind: DeviceClass
 metadata:
-  name: {{ $name }}
+  name: {{ .name }}
   labels: {{- include "gpugraft.labels" $ | nindent 4 }}
 spec:
   selectors:
     - cel:
-        expression: device.driver == '{{ $.Values.driverName }}' && device.attributes['{{ $.Values.driverName }}'].type == '{{ $type }}'
-  {{- if and (eq $type "gpu") $.Values.deviceClasses.extendedResourceName (include "gpugraft.since" (list $ "1.34")) }}
-  extendedResourceName: {{ $.Values.deviceClasses.extendedResourceName }}
+        expression: device.driver == '{{ $.Values.driverName }}' && {{ .test }}
+  {{- if and $limits .limit }}
+  extendedResourceName: {{ .limit }}
   {{- end }}
 {{- end }}
 {{- end }}

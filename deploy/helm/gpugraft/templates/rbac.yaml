@@ -17,6 +17,16 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
+  {{- if dig "claimStatus" "enabled" true .Values.AsMap }}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status]
+    verbs: [update]
+  # From 1.36 this is needed too, and holds only for the claims of the pod's own node.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/driver]
+    verbs: [associated-node:update]
+    resourceNames: [{{ .Values.driverName | quote }}]
+  {{- end }}
   # Only the Pod says which container uses which claim.
   - apiGroups: [""]
     resources: [pods]

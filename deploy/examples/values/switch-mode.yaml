@@ -1,0 +1,3 @@
+# Hopper and later GPUs are offered both whole and in parts.
+mig:
+  switchMode: true

@@ -1,0 +1,59 @@
+{{- /*
+RBAC cannot tell nodes apart, but a pod's token names the node that it runs on.
+Each of these policies holds one of the driver's rights to that node.
+*/}}
+{{- define "gpugraft.ownNodePolicy" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ .name }}
+  labels: {{- include "gpugraft.labels" .root | nindent 4 }}
+spec:
+  policyName: {{ .name }}
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ .name }}
+  labels: {{- include "gpugraft.labels" .root | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [{{ quote .group }}]
+        apiVersions: ["*"]
+        resources: [{{ .resource }}]
+        operations: [{{ .operations }}]
+  matchConditions:
+    - name: is-gpugraft
+      expression: request.userInfo.username == 'system:serviceaccount:{{ include "gpugraft.namespace" .root }}:gpugraft'
+  variables:
+    - name: node
+      expression: request.userInfo.extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+{{- end }}
+
+{{- if (.Values.slicePolicy).create }}
+{{- include "gpugraft.ownNodePolicy" (dict "root" . "name" "gpugraft-own-slices" "group" "resource.k8s.io" "resource" "resourceslices" "operations" "CREATE, UPDATE, DELETE") }}
+    - name: slice
+      expression: "request.operation == 'CREATE' ? object : oldObject"
+  validations:
+    - expression: variables.node != ''
+      message: gpugraft may write ResourceSlices only with the token of a pod on a node
+    # The driver and the node of a slice cannot be changed.
+    - expression: variables.slice.spec.?nodeName.orValue('') == variables.node && variables.slice.spec.driver == '{{ .Values.driverName }}'
+      messageExpression: "'gpugraft on ' + variables.node + ' may write only the ResourceSlices of {{ .Values.driverName }} for that node'"
+{{- include "gpugraft.ownNodePolicy" (dict "root" . "name" "gpugraft-own-status" "group" "resource.k8s.io" "resource" "resourceclaims/status" "operations" "UPDATE") }}
+  validations:
+    # Before 1.36, the right to write status.devices is the right to allocate any claim.
+    - expression: >-
+        object.?status.?allocation == oldObject.?status.?allocation && object.?status.?reservedFor == oldObject.?status.?reservedFor &&
+        object.?status.?devices.orValue([]).filter(d, d.driver != '{{ .Values.driverName }}' || d.pool != variables.node) ==
+        oldObject.?status.?devices.orValue([]).filter(d, d.driver != '{{ .Values.driverName }}' || d.pool != variables.node)
+      message: gpugraft may write only the status.devices of its own node's devices
+{{- include "gpugraft.ownNodePolicy" (dict "root" . "name" "gpugraft-own-mps-pod" "group" "" "resource" "pods" "operations" "DELETE") }}
+  validations:
+    - expression: oldObject.spec.?nodeName.orValue('-') == variables.node && oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'gpugraft-mps'
+      message: gpugraft may delete only the MPS pod of its own node
+{{- end }}
