@@ -32,18 +32,19 @@ func (s scenario) reloadAtEnd() {
 
 func TestD1LostGPUIsWithdrawnAndItsPodCanLeave(t *testing.T) {
 	s := begin(t)
-	s.undo(reinstall)
-	s.upgrade("--wait", "--set=extraArgs={--nvml-scan-interval=1s}")
 	kernel := s.kernel()
 	s.template("second", oneGPU(hasUUID(kernel.GPUs[1].UUID)))
 	p, _ := s.run("unlucky", "second")
-	const call = "nvmlDeviceGetHandleByIndex_v2.gpu1"
-	s.undo(func(context.Context) error { return kernel.Inject(call, sim.Fault{}) })
-	require.NoError(t, kernel.Inject(call, sim.Fault{Error: sim.GPULost}))
+	s.undo(func(context.Context) error { return kernel.Reset(1) })
+	require.NoError(t, kernel.Lose(1))
+	s.withdrawn(kernel.GPUs[1], "gpugraft.io/unhealthy=lost:NoSchedule")
 	s.offered(driverName, len(kernel.GPUs)-1)
-	assert.NotContains(t, s.kubectl("get", "resourceslices", "--output=yaml"), kernel.GPUs[1].UUID)
+	s.event("unlucky", "does not answer")
 	s.delete(p)
 	s.eventually(func(ctx context.Context) error { return gone(ctx, p) })
+
+	require.NoError(t, kernel.Reset(1))
+	s.offered(driverName, len(kernel.GPUs))
 }
 
 func TestD4DriverIsLiveButUnreadyWhileNVMLBlocks(t *testing.T) {
@@ -72,7 +73,7 @@ func TestD6DriverUpgradeNeedsNoRestart(t *testing.T) {
 	s.prints(before, "main", "cuda-check", nodesCUDA)
 
 	s.kubectl("drain", lab.NodeName, "--ignore-daemonsets", "--force")
-	require.NoError(t, kernel.Unload(), "gpugraft does not hold the module")
+	s.eventually(func(context.Context) error { return kernel.Unload() }) // The cordon has made gpugraft let go.
 	require.NoError(t, os.RemoveAll(files+"/usr"))
 	s.offered(driverName, 0)
 
@@ -81,6 +82,7 @@ func TestD6DriverUpgradeNeedsNoRestart(t *testing.T) {
 	kernel.BootID = s.kernel().BootID
 	require.NoError(t, kernel.Load())
 	s.unready(driver.get, "has no libcuda.so."+newerVersion)
+	assert.Regexp(t, `(?i)fail +driver-root`, s.runbook("The driver is down or not ready"))
 	require.NoError(t, sim.InstallFiles(t.Context(), files, newerVersion))
 	s.offered(driverName, len(kernel.GPUs))
 	s.kubectl("uncordon", lab.NodeName)

@@ -92,13 +92,11 @@ func TestDoctorInTheDriversPodPassesAndItsBundleHasNoSecret(t *testing.T) {
 	uuid := s.gpus(p, "main")[0]
 
 	healthy := s.diagnosis(inDriverPod, "kernel-modules ok", "driver-root ok: /run/nvidia/driver", "staging ok: are staged", "nvml ok: 8 GPUs",
-		"runtime ok", "nri ok", "api ok", "dra ok", "kubelet ok", "registration ok", "rivals ok: no device plugin", "audit-log ok")
+		"runtime ok", "nri ok", "api ok", "dra ok", "kubelet ok", "registration ok", "rivals ok: no device plugin", "audit-log ok", "driver ok")
 	assert.NoError(t, healthy.Err())
-	if node.since(36) {
-		s.diagnosis(inDriverPod, "partitions ok", "device-taints ok", "shares ok", "extended-resources ok", "admission-policies ok")
-	} else {
-		s.diagnosis(inDriverPod, "partitions warn", "device-taints warn", "shares warn", "extended-resources warn", "admission-policies warn")
-	}
+	verdict := map[bool]string{true: " ok", false: " warn"}
+	gated, late := verdict[node.since(partitionable)], verdict[node.since(36)]
+	s.diagnosis(inDriverPod, "partitions"+gated, "device-taints"+gated, "shares"+gated, "extended-resources"+late, "admission-policies"+late)
 
 	text := s.bugReport(inDriverPod)
 	for _, want := range []string{

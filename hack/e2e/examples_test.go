@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"context"
+	"fmt"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -42,6 +44,20 @@ func (s scenario) logs(name string) (logs []string) {
 		logs = append(logs, string(log))
 	}
 	return logs
+}
+
+// printed waits until a container has written the given text, and returns all that it has.
+func (s scenario) printed(pod, container, text string) string {
+	s.t.Helper()
+	var log []byte
+	s.eventually(func(ctx context.Context) (err error) {
+		log, err = node.kube.CoreV1().Pods(s.namespace).GetLogs(pod, &corev1.PodLogOptions{Container: container}).DoRaw(ctx)
+		if err == nil && !strings.Contains(string(log), text) {
+			err = fmt.Errorf("container %s of pod %s has written %q, without %q", container, pod, log, text)
+		}
+		return err
+	})
+	return string(log)
 }
 
 func TestExamplesRunAsTheyStand(t *testing.T) {

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	resourceapi "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -79,31 +81,32 @@ func TestInstallGuideWorksAsWritten(t *testing.T) {
 	s.follow(page, "Uninstall with kubectl")
 	assert.NotContains(t, s.kubectl("get", "--output=name", "namespaces,clusterroles,clusterrolebindings,validatingadmissionpolicies,deviceclasses"), "gpu")
 	s.follow(page, "Clean a node")
-	for _, pattern := range []string{stateDir, "/var/lib/kubelet/plugins/" + driverName, "/var/lib/kubelet/plugins_registry/*"} {
+	for _, pattern := range []string{stateDir, runDir, "/var/lib/kubelet/plugins/" + driverName, "/var/lib/kubelet/plugins_registry/*"} {
 		left, _ := filepath.Glob(node.NodePath(pattern))
 		assert.Empty(t, left)
 	}
 }
 
-func TestSlicePolicyKeepsEachPodToItsOwnNode(t *testing.T) {
+func TestOwnNodePoliciesKeepEachPodToItsNode(t *testing.T) {
 	s := begin(t)
-	pods, err := node.kube.CoreV1().Pods(lab.Namespace).List(t.Context(), metav1.ListOptions{})
+	pods, err := node.kube.CoreV1().Pods(lab.Namespace).List(t.Context(), driverPods)
 	require.NoError(t, err)
 	own := pods.Items[0]
-	as := func(bound *authenticationv1.BoundObjectReference) *draclient.Client {
+	as := func(bound *authenticationv1.BoundObjectReference) kubernetes.Interface {
 		token, err := node.kube.CoreV1().ServiceAccounts(lab.Namespace).CreateToken(t.Context(), "gpugraft",
 			&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: bound}}, metav1.CreateOptions{})
 		require.NoError(t, err)
 		config := rest.CopyConfig(node.config)
 		config.BearerToken = token.Status.Token
-		return draclient.New(kubernetes.NewForConfigOrDie(config))
+		return kubernetes.NewForConfigOrDie(config)
 	}
 	slice := func(driver, nodeName string) *resourceapi.ResourceSlice {
 		return &resourceapi.ResourceSlice{ObjectMeta: metav1.ObjectMeta{Name: s.namespace}, Spec: resourceapi.ResourceSliceSpec{
 			Driver: driver, NodeName: &nodeName, Pool: resourceapi.ResourcePool{Name: nodeName, ResourceSliceCount: 1},
 		}}
 	}
-	api := as(&authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: own.Name, UID: own.UID}).ResourceSlices()
+	client := as(&authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: own.Name, UID: own.UID})
+	api := draclient.New(client).ResourceSlices()
 	dryRun := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
 	const refusal = "gpugraft on lab may write only the ResourceSlices of gpu.nvidia.com for that node"
 
@@ -113,7 +116,7 @@ func TestSlicePolicyKeepsEachPodToItsOwnNode(t *testing.T) {
 	assert.ErrorContains(t, err, refusal)
 	_, err = api.Create(t.Context(), slice("other.example.com", lab.NodeName), dryRun)
 	assert.ErrorContains(t, err, refusal)
-	_, err = as(nil).ResourceSlices().Create(t.Context(), slice(driverName, lab.NodeName), dryRun)
+	_, err = draclient.New(as(nil)).ResourceSlices().Create(t.Context(), slice(driverName, lab.NodeName), dryRun)
 	assert.ErrorContains(t, err, "only with the token of a pod on a node")
 
 	others, err := node.dra.ResourceSlices().Create(t.Context(), slice(driverName, "other"), metav1.CreateOptions{})
@@ -124,4 +127,21 @@ func TestSlicePolicyKeepsEachPodToItsOwnNode(t *testing.T) {
 	_, err = api.Update(t.Context(), others, metav1.UpdateOptions{})
 	assert.ErrorContains(t, err, refusal)
 	assert.ErrorContains(t, api.Delete(t.Context(), others.Name, metav1.DeleteOptions{}), refusal)
+
+	assert.ErrorContains(t, client.CoreV1().Pods(lab.Namespace).Delete(t.Context(), own.Name, metav1.DeleteOptions{DryRun: dryRun.DryRun}), "only the MPS pod of its own node")
+	s.claim("theirs", oneGPU())
+	s.run("tenant", "theirs")
+	claims := draclient.New(client).ResourceClaims(s.namespace)
+	s.eventually(func(ctx context.Context) error {
+		claim, err := claims.Get(ctx, "theirs", metav1.GetOptions{})
+		if err == nil {
+			claim.Status.ReservedFor = nil
+			_, err = claims.UpdateStatus(ctx, claim, metav1.UpdateOptions{DryRun: dryRun.DryRun})
+		}
+		if apierrors.IsConflict(err) {
+			return err
+		}
+		assert.Regexp(t, "only the status.devices|resourceclaims/binding", fmt.Sprint(err)) // From 1.36 the API server is first.
+		return nil
+	})
 }

@@ -173,6 +173,7 @@ func TestI4GPUsAreWithheldBesideADevicePluginAndItsPods(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualValues(t, 1, withheld)
 	assert.Equal(t, []string{"plugin"}, history())
+	assert.Contains(t, s.runbook("The GPUs are withheld"), "/theirs still has a GPU")
 
 	s.delete(theirs)
 	s.offered(driverName, len(s.kernel().GPUs))

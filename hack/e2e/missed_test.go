@@ -50,6 +50,7 @@ func TestR1MissedContainersAreStoppedAuditedAndReported(t *testing.T) {
 	assert.Equal(t, gpus, s.regains(restarting, "main", 2).GPUs)
 	s.phase(final, corev1.PodFailed)
 	assert.Empty(t, s.records(bystander, audit.Stop))
+	assert.Regexp(t, s.namespace+`/brief .*exited`, s.runbook("Containers ran without their GPU"))
 
 	s.killDriver()
 	s.driverReady()
@@ -82,6 +83,8 @@ func TestR1GuardedContainersNeverRunWithoutTheirGPU(t *testing.T) {
 		s.event(name, "/proc/gpu-not-injected")
 	}
 	unlabelled.event("by-hand", "/proc/gpu-not-injected")
+	// It shows that the driver's nodeSelector leaves the node out, and restore widens that.
+	assert.Regexp(t, `(?s)pod/claimed .*daemonset.apps/gpugraft +0 +0 [^\n]*away=yes`, s.runbook("Pods are stuck on the guard"))
 
 	restore()
 	for _, p := range restarted {

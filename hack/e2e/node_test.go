@@ -22,6 +22,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -43,7 +44,7 @@ const (
 )
 
 // patience is how long anything may take. Tests that measure set their own limit.
-const patience = 90 * time.Second
+const patience = 45 * time.Second
 
 // labNode reaches the lab through its API server and, for when that is away,
 // through its files and its runtime.
@@ -178,8 +179,11 @@ func find(ctx context.Context, labels map[string]string) (running, error) {
 }
 
 func findDriver(ctx context.Context) (running, error) {
-	return find(ctx, map[string]string{"io.kubernetes.pod.namespace": lab.Namespace})
+	return find(ctx, map[string]string{"io.kubernetes.pod.namespace": lab.Namespace, "io.kubernetes.container.name": "gpugraft"})
 }
+
+// driverPods selects the driver's pods or DaemonSets, and not those of MPS.
+var driverPods = metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=gpugraft"}
 
 func (r running) signal(ctx context.Context, name string) error {
 	return node.Kill(ctx, name, strconv.Itoa(r.PID))
@@ -224,7 +228,7 @@ func httpGet(ctx context.Context, ip, path string) (string, error) {
 
 func (r running) metric(ctx context.Context, name string) (float64, error) {
 	text, err := r.get(ctx, "/metrics")
-	match := regexp.MustCompile(`(?m)^` + name + ` (\S+)$`).FindStringSubmatch(text)
+	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(name) + ` (\S+)$`).FindStringSubmatch(text)
 	if match == nil {
 		return 0, errors.Join(err, fmt.Errorf("the driver has no metric %s", name))
 	}

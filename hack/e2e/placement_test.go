@@ -55,8 +55,8 @@ func (s scenario) addNodes(platform string) (nodes []corev1.Node, drop func()) {
 func (s scenario) lands(want map[string]string) {
 	s.t.Helper()
 	s.eventually(func(ctx context.Context) error {
-		sets, err := node.kube.AppsV1().DaemonSets(lab.Namespace).List(ctx, metav1.ListOptions{})
-		pods, podsErr := node.kube.CoreV1().Pods(lab.Namespace).List(ctx, metav1.ListOptions{})
+		sets, err := node.kube.AppsV1().DaemonSets(lab.Namespace).List(ctx, driverPods)
+		pods, podsErr := node.kube.CoreV1().Pods(lab.Namespace).List(ctx, driverPods)
 		if err = errors.Join(err, podsErr); err != nil {
 			return err
 		}
@@ -120,9 +120,9 @@ func TestI3DefaultsCoverEveryLinuxNodeAndPoolsSplitThem(t *testing.T) {
 	want["aks-nvidia"], want["aks-nvidia-spot"] = "gpugraft-gpu", "gpugraft-spot"
 	s.lands(want)
 
-	pods, err := node.kube.CoreV1().Pods(lab.Namespace).List(t.Context(), metav1.ListOptions{})
+	pods, err := node.kube.CoreV1().Pods(lab.Namespace).List(t.Context(), driverPods)
 	require.NoError(t, err)
 	for _, p := range pods.Items {
-		assert.Equal(t, p.Spec.NodeName == "aks-nvidia-spot", slices.Contains(p.Spec.Containers[0].Args, "--kubelet-dir=/k"), p.Spec.NodeName)
+		assert.Equal(t, p.Spec.NodeName == "aks-nvidia-spot", slices.Contains(p.Spec.Containers[0].Env, corev1.EnvVar{Name: "GPUGRAFT_KUBELET_DIR", Value: "/k"}), p.Spec.NodeName)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/stretchr/testify/require"
@@ -51,7 +52,7 @@ func reinstall(ctx context.Context) error {
 		return err
 	}
 	return lab.Poll(ctx, patience, func(ctx context.Context) error {
-		pods, err := node.kube.CoreV1().Pods(lab.Namespace).List(ctx, metav1.ListOptions{})
+		pods, err := node.kube.CoreV1().Pods(lab.Namespace).List(ctx, driverPods)
 		if err == nil && len(pods.Items) != 1 {
 			err = fmt.Errorf("the driver has %d pods", len(pods.Items))
 		}
@@ -63,9 +64,14 @@ func reinstall(ctx context.Context) error {
 // must have called s.undo(reinstall).
 func (s scenario) upgrade(args ...string) string {
 	s.t.Helper()
-	notes, err := node.Output(s.t.Context(), append([]string{"helm", "upgrade", "gpugraft", lab.Chart, "--namespace", lab.Namespace, "--reset-values"}, args...)...)
+	return s.helm(append([]string{"upgrade", "gpugraft", lab.Chart, "--reset-values"}, args...)...)
+}
+
+func (s scenario) helm(args ...string) string {
+	s.t.Helper()
+	output, err := node.Output(s.t.Context(), slices.Concat([]string{"helm"}, args, []string{"--namespace", lab.Namespace, "--timeout=90s"})...)
 	require.NoError(s.t, err)
-	return notes
+	return output
 }
 
 // guide holds the shell commands of a page of the docs, by their heading.
@@ -108,7 +114,7 @@ func (s scenario) offered(driver string, want int) {
 		}
 		count := 0
 		for _, slice := range list.Items {
-			count += len(slice.Spec.Devices)
+			count += len(usable(slice.Spec.Devices))
 		}
 		if count != want {
 			return fmt.Errorf("%s offers %d devices, not %d", driver, count, want)

@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/gpugraft/gpugraft/hack/lab"
@@ -58,6 +57,8 @@ func TestR2StallsHarmNeitherTheConnectionNorOtherContainers(t *testing.T) {
 
 	assert.Equal(t, gpus, s.reports(p, "main", 3)[2].GPUs)
 	assert.Contains(t, s.record(p, audit.Refuse).Reason, "audit")
+	assert.Regexp(t, s.namespace+`/both .*without an audit record`, s.runbook("Containers are refused"))
+	assert.Contains(t, s.runbook("The hook is slow"), `gpugraft_hook_duration_seconds_sum{outcome="refused"}`)
 	assert.Equal(t, driver.id, s.driver().id)
 	assert.NotContains(t, driver.log()[logged:], "Not connected")
 }
@@ -106,7 +107,7 @@ func TestR3DriverReconnectsAndIsUnreadyUntilThen(t *testing.T) {
 	driver := s.driver()
 	var ip string
 	s.eventually(func(ctx context.Context) error {
-		pods, err := node.kube.CoreV1().Pods(lab.Namespace).List(ctx, metav1.ListOptions{})
+		pods, err := node.kube.CoreV1().Pods(lab.Namespace).List(ctx, driverPods)
 		if err != nil || len(pods.Items) != 1 || pods.Items[0].Status.PodIP == "" {
 			return errors.Join(err, errors.New("the driver's address is not known"))
 		}

@@ -51,9 +51,9 @@ func begin(t *testing.T, labels ...string) scenario {
 	return s
 }
 
-// sibling returns a second namespace, whose evidence is checked with the first's.
+// sibling returns another namespace, whose evidence is checked with the first's.
 func (s scenario) sibling(labels ...string) scenario {
-	w, err := newWorkloads(s.t.Context(), s.namespace+"-2", labels...)
+	w, err := newWorkloads(s.t.Context(), s.namespace+"-"+strings.ToLower(rand.Text()[:4]), labels...)
 	require.NoError(s.t, err)
 	other := scenario{w, s.t}
 	other.template("gpu", oneGPU())
@@ -320,7 +320,7 @@ func rollOut(ctx context.Context) error {
 		return err
 	}
 	return lab.Poll(ctx, 2*patience, func(ctx context.Context) error {
-		pods, err := node.kube.CoreV1().Pods(lab.Namespace).List(ctx, metav1.ListOptions{})
+		pods, err := node.kube.CoreV1().Pods(lab.Namespace).List(ctx, driverPods)
 		if err == nil && (len(pods.Items) != 1 || pods.Items[0].Annotations["rollout"] != id) {
 			err = errors.New("the rollout is not over")
 		}

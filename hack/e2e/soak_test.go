@@ -20,6 +20,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpugraft/gpugraft/hack/lab"
+	"github.com/gpugraft/gpugraft/hack/sim"
 	"github.com/gpugraft/gpugraft/internal/audit"
 	"github.com/gpugraft/gpugraft/internal/deadline"
 )
@@ -35,6 +36,10 @@ type soak struct {
 	random *rand.Rand
 	serial atomic.Int64
 	faults map[string]int
+	// round holds the faults that are still to come before any is repeated.
+	round []string
+	// shares is set once the GPUs are offered in shares.
+	shares bool
 }
 
 // TestSoak churns pods under faults. The checks of every scenario then judge
@@ -43,9 +48,22 @@ type soak struct {
 func TestSoak(t *testing.T) {
 	open := begin(t)
 	guarded := open.sibling(guardLabel)
+	open.useGPUs(fmt.Sprintf("H100:%d,A100+MIG:2", len(open.kernel().GPUs)))
+	open.undo(reinstall) // Before the GPUs are checked, so that the layouts' partitions go.
+	values := []string{"--wait", "--values", lab.Checkout + "/deploy/examples/values/layouts.yaml"}
+	if !node.since(partitionable) {
+		open.upgrade(values...)
+	}
 	for _, s := range []scenario{open, guarded} {
 		s.fleeting = true
 		s.template("split", devices(request("a", 1), request("b", 1)))
+		s.template("parts", devices(partition("a", "1g.5gb"), partition("b", "2g.10gb")))
+		s.template("mps-part", withConfig(devices(partition("gpu", "3g.20gb")), mpsFor("MigDeviceConfig", "")))
+		s.template("mps", withConfig(oneGPU(), mpsFor("GpuConfig", `"defaultActiveThreadPercentage":25`)))
+		s.template("sliced", withConfig(oneGPU(), slicedAt("Long")))
+		if node.since(partitionable) {
+			s.template("share", withConfig(shareOf("20Gi"), slicedAt("Short")))
+		}
 	}
 	s := &soak{scenario: open, groups: []*workloads{open.workloads, guarded.workloads}, random: rand.New(rand.NewPCG(*soakSeed, 0)), faults: map[string]int{}}
 
@@ -57,7 +75,12 @@ func TestSoak(t *testing.T) {
 	}
 	all := maps.Clone(outside)
 	all["kill the driver"], all["hang and kill the driver"], all["roll the DaemonSet"] = killDriver(0), killDriver(5*time.Second), rollOut
-	s.churn(*soakDuration*2/3, all)
+	s.churn(*soakDuration/3, all)
+	if s.shares = node.since(partitionable); s.shares {
+		s.upgrade(append(values, "--set=shares=memory")...)
+		s.shared(s.kernel().GPUs[0], "memory")
+	}
+	s.churn(*soakDuration/3, all)
 
 	driver := s.driverReady()
 	s.churn(*soakDuration/12, nil) // A new process grows to its working size.
@@ -66,13 +89,21 @@ func TestSoak(t *testing.T) {
 	require.Equal(t, driver.id, s.driverReady().id, "the driver outlives the faults around it")
 	s.checkFlat(driver, before)
 	s.summarize()
+	s.checkAuditCommand(s.groups...)
+	s.daemons(0, 0)
+	for i, gpu := range s.kernel().GPUs {
+		assert.Equal(t, sim.GPUState{MIGEnabled: gpu.MIGEnabled, Minor: gpu.Minor}, s.state(i), "GPU %d is as it was", i)
+		if node.since(partitionable) && gpu.MIGEnabled {
+			s.hasPartitions(i)
+		}
+	}
 }
 
 // churn runs pods and faults for a while, and then clears the node.
 func (s *soak) churn(duration time.Duration, faults map[string]func(context.Context) error) {
 	end := time.Now().Add(duration)
 	var workers sync.WaitGroup
-	for range max(1, len(s.kernel().GPUs)*5/8) { // A pod takes one or two.
+	for range max(1, len(s.kernel().GPUs)/2) { // A pod takes one or two.
 		random := rand.New(rand.NewPCG(s.random.Uint64(), 0))
 		workers.Go(func() {
 			for time.Now().Before(end) {
@@ -81,16 +112,16 @@ func (s *soak) churn(duration time.Duration, faults map[string]func(context.Cont
 		})
 	}
 	// Each round has every fault once, so that a short soak has them all.
-	var round []string
+	s.round = slices.DeleteFunc(s.round, func(name string) bool { return faults[name] == nil })
 	for len(faults) > 0 && time.Now().Before(end) {
-		if len(round) == 0 {
-			round = slices.Sorted(maps.Keys(faults))
-			s.random.Shuffle(len(round), func(i, j int) { round[i], round[j] = round[j], round[i] })
+		if len(s.round) == 0 {
+			s.round = slices.Sorted(maps.Keys(faults))
+			s.random.Shuffle(len(s.round), func(i, j int) { s.round[i], s.round[j] = s.round[j], s.round[i] })
 		}
 		deadline.Sleep(s.t.Context(), time.Duration(2000+s.random.IntN(3000))*time.Millisecond)
-		assert.NoError(s.t, faults[round[0]](s.t.Context()), round[0])
-		s.faults[round[0]]++
-		round = round[1:]
+		assert.NoError(s.t, faults[s.round[0]](s.t.Context()), s.round[0])
+		s.faults[s.round[0]]++
+		s.round = s.round[1:]
 	}
 	workers.Wait()
 	for _, w := range s.groups {
@@ -102,10 +133,11 @@ func (s *soak) churn(duration time.Duration, faults map[string]func(context.Cont
 // themselves, so that restarts fall into the faults.
 func (s *soak) runOne(ctx context.Context, random *rand.Rand) error {
 	w := s.groups[random.IntN(len(s.groups))]
-	name := fmt.Sprint("pod-", s.serial.Add(1))
+	serial := s.serial.Add(1)
+	name := fmt.Sprint("pod-", serial)
 	script := fmt.Sprintf(`%strap 'exit 0' TERM; sleep 0.%d & wait`, report, random.IntN(10))
 	var pods []*corev1.Pod
-	switch random.IntN(5) {
+	switch serial % 9 { // In turn, so that a short soak has every kind.
 	case 0:
 		pods = append(pods, pod(name, container("main", script, "gpu")))
 	case 1:
@@ -119,6 +151,15 @@ func (s *soak) runOne(ctx context.Context, random *rand.Rand) error {
 			return err
 		}
 		pods = append(pods, pod(name, container("main", script, name)), pod(name+"-joins", container("main", script, name)))
+	case 5:
+		pods = append(pods, pod(name, container("main", script, "parts/a"), container("b", script, "parts/b")))
+	case 6:
+		pods = append(pods, pod(name, container("main", script, "mps-part")))
+	case 7:
+		pods = append(pods, pod(name, container("main", script, "mps"), container("b", script, "sliced")))
+	case 8:
+		template := map[bool]string{true: "share", false: "sliced"}[s.shares]
+		pods = append(pods, pod(name, container("main", script, template)), pod(name+"-too", container("main", script, template)))
 	}
 	runs, force := 2+random.IntN(4), random.IntN(5) == 0
 

@@ -68,6 +68,8 @@ func TestS1DamagedRecordsAreSetAsideAndRebuilt(t *testing.T) {
 	restore()
 
 	_, other := s.run("other", "gpu")
+	s.event(lab.NodeName, filepath.Base(s.claimFile(pods["zeroed"])))
+	assert.Contains(t, s.runbook("Records are damaged"), "has been set aside")
 	for how, p := range pods {
 		file := s.claimFile(p)
 		assert.Equal(t, "DamagedRecord", s.event(lab.NodeName, filepath.Base(file)).Reason)
@@ -92,13 +94,29 @@ func TestS1DamagedRecordsAreSetAsideAndRebuilt(t *testing.T) {
 
 func TestS3RebootRebuildsAllWithTheNewDeviceNumbers(t *testing.T) {
 	s := begin(t)
-	p, gpus := s.run("survivor", "gpu")
+	s.useGPUs("H100:3,A100+MIG:1")
+	s.template("sliced", withConfig(oneGPU(), slicedAt("Long")))
+	p, gpus := s.run("survivor", "sliced")
+	var partitioned *corev1.Pod
+	if node.since(partitionable) {
+		s.template("part", withConfig(devices(partition("gpu", "2g.10gb")), mpsFor("MigDeviceConfig", "")))
+		partitioned, _ = s.run("partitioned", "part")
+		s.phase(partitioned, corev1.PodRunning)
+	}
 	s.record(p, audit.Start)
 	s.phase(p, corev1.PodRunning)
 	require.NoError(t, node.Reboot(t.Context()))
+	if partitioned != nil {
+		reports := s.reports(partitioned, "main", 2)
+		assert.Equal(t, reports[0].GPUs, reports[1].GPUs)
+		assert.NotEqual(t, reports[0].Nodes, reports[1].Nodes)
+		s.prints(partitioned, "main", "cuda-check", nodesCUDA)
+		s.daemons(1, 1)
+	}
 
 	reports := s.reports(p, "main", 2)
 	assert.Equal(t, gpus, reports[1].GPUs)
+	assert.Equal(t, longSlice, s.state(s.indexOf(gpus[0])).TimeSlice)
 	assert.NotEqual(t, reports[0].Nodes, reports[1].Nodes)
 	assert.Contains(t, reports[1].Nodes, fmt.Sprintf("/dev/nvidia-uvm %d:0", s.kernel().UVMMajor))
 	record, err := os.ReadFile(s.claimFile(p))

@@ -167,10 +167,8 @@ func allocated(ctx context.Context, p *corev1.Pod, c corev1.Container) ([]string
 		}
 		for _, result := range claim.Status.Allocation.Devices.Results {
 			parent, _, _ := strings.Cut(result.Request, "/")
-			for _, gpu := range kernel.GPUs {
-				if result.Device == deviceName(gpu.PCIAddress) && (use.Request == "" || use.Request == parent) && !slices.Contains(uuids, gpu.UUID) {
-					uuids = append(uuids, gpu.UUID)
-				}
+			if uuid := uuidOf(kernel, result.Device); uuid != "" && (use.Request == "" || use.Request == parent) && !slices.Contains(uuids, uuid) {
+				uuids = append(uuids, uuid)
 			}
 		}
 	}

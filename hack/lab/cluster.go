@@ -119,7 +119,7 @@ func draFlags(minor uint, opts Options) (gates, apis string) {
 		gates = " --feature-gates=DynamicResourceAllocation=true,DRAAdminAccess=true,DRAPrioritizedList=true" + noResize
 		apis = " --runtime-config=resource.k8s.io/v1beta1=true,resource.k8s.io/v1beta2=true"
 	case 34:
-		gates = noResize
+		gates = " --feature-gates=DRAPartitionableDevices=true,DRADeviceTaints=true,DRAConsumableCapacity=true" + noResize
 	}
 	if opts.NoDRA {
 		return "", ""

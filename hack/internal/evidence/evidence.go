@@ -187,7 +187,7 @@ func checkIntervals(records []audit.Record) []string {
 	return problems
 }
 
-// checkExclusive wants no two claims to have run on one GPU at the same time.
+// checkExclusive wants no two claims to have run on one device at the same time, except as shares.
 func checkExclusive(records []audit.Record) []string {
 	var problems []string
 	runs := slices.DeleteFunc(slices.Clone(records), func(r audit.Record) bool {
@@ -200,7 +200,7 @@ func checkExclusive(records []audit.Record) []string {
 			}
 			for _, x := range a.Devices {
 				for _, y := range b.Devices {
-					if x.UUID == y.UUID && x.ClaimUID != y.ClaimUID && !x.AdminAccess && !y.AdminAccess {
+					if x.UUID == y.UUID && x.ClaimUID != y.ClaimUID && !x.AdminAccess && !y.AdminAccess && (x.ShareID == "" || y.ShareID == "") {
 						problems = append(problems, fmt.Sprintf("pods %s and %s held %s at the same time", a.Pod, b.Pod, x.UUID))
 					}
 				}

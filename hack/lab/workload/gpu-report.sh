@@ -1,6 +1,6 @@
 #!/bin/sh
 # Prints, as one line of JSON, what this container has of the NVIDIA driver:
-# the GPUs that nvidia-smi lists, its device nodes, and its driver mounts.
+# the GPUs that nvidia-smi lists, its device nodes, and its mounts of the driver and of MPS.
 # A GPU that shows partitions is listed as those.
 
 list() { sed 's/.*/"&"/' | tr '\n' , | sed 's/,$//'; }
@@ -14,5 +14,5 @@ gpus=$(nvidia-smi -L 2>/dev/null | awk '
 nodes=$(stat -c '%n %t %T' /dev/nvidia* /dev/nvidia-caps/* /dev/dri/* /dev/gdrdrv 2>/dev/null | while read -r name major minor; do
 	[ -d "$name" ] || echo "$name $((0x$major)):$((0x$minor))"
 done | list)
-mounts=$(awk '$4 ~ /\/gpugraft\/driver\// { print $5 }' /proc/self/mountinfo | list)
+mounts=$(awk '$4 ~ /\/gpugraft\/driver\// || $4 == "/pipe" || $4 == "/shm" { print $5 }' /proc/self/mountinfo | list)
 echo "{\"gpus\":[$gpus],\"nodes\":[$nodes],\"mounts\":[$mounts]}"
