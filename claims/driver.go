@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -201,7 +202,7 @@ func (d *Driver) Cordoned() bool {
 }
 
 // InMaintenance reports whether the NVIDIA driver should be let go of: the node is
-// cordoned, or the GPU Operator has paused its own clients of that driver.
+// cordoned and its tenants have gone, or the GPU Operator has paused its own clients of that driver.
 func (d *Driver) InMaintenance() bool {
 	if node := d.node.Get(); node != nil {
 		for key, value := range node.Labels {
@@ -210,7 +211,7 @@ func (d *Driver) InMaintenance() bool {
 			}
 		}
 	}
-	return d.Cordoned()
+	return d.Cordoned() && !slices.ContainsFunc(d.holders(), func(holder device.Holder) bool { return !holder.AdminAccess })
 }
 
 // Warn puts a warning Event on a pod, in the background.

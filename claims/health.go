@@ -136,7 +136,7 @@ func (p plugin) WatchHealthStatus(ctx context.Context, reports chan<- kubeletplu
 		for t, ill := range p.ailments() {
 			messages[t.device] = cmp.Or(messages[t.device], ill.message)
 		}
-		if maps.Equal(messages, last) && (len(messages) == 0 || time.Since(sent) < healthRepeat) {
+		if maps.Equal(messages, last) && time.Since(sent) < healthRepeat {
 			continue
 		}
 		var report kubeletplugin.DeviceHealthReport

@@ -78,12 +78,10 @@ func (d *Driver) checkNodes(record store.Claim) error {
 		if err != nil {
 			return passingError{err}
 		}
-		// A container with the same partition is a fellow share's, since checkHolders has let it pass.
-		holders := slices.DeleteFunc(d.holders(), func(h device.Holder) bool {
-			return h.ClaimUID == record.UID || h.AdminAccess || !slices.Contains(h.Nodes, nodes[len(nodes)-1])
-		})
+		// A container that was given this very partition has them by right, as under a fellow share.
+		holders := slices.DeleteFunc(d.holders(), func(h device.Holder) bool { return !slices.Contains(h.Nodes, nodes[len(nodes)-1]) })
 		for _, holder := range holders {
-			if !slices.ContainsFunc(holders, func(h device.Holder) bool { return h.Container.ID == holder.Container.ID && h.Device == prepared.Name }) {
+			if !holder.AdminAccess && !slices.ContainsFunc(holders, func(h device.Holder) bool { return h.Container.ID == holder.Container.ID && h.Device == prepared.Name }) {
 				return stillHeld("the instance ID of "+prepared.Name+", which a destroyed partition had,", holder)
 			}
 		}
@@ -98,8 +96,8 @@ func (d *Driver) checkProcesses(ctx context.Context, record store.Claim) error {
 	if !record.Pending || d.held(record.UID) {
 		return nil
 	}
-	for _, wanted := range record.Uses() {
-		if wanted.AdminAccess || wanted.Shared {
+	for _, wanted := range record.Holding() {
+		if wanted.Shared {
 			continue
 		}
 		processes, err := deadline.Run(ctx, processesLimit, func(context.Context) ([]device.Process, error) { return d.hardware.Processes(wanted.Device) })

@@ -65,8 +65,11 @@ func (d *Driver) planUse(inventory device.Inventory, result resourceapi.DeviceRe
 	}
 	if use.ShareID != "" {
 		memory, shares := result.ConsumedCapacity[pools.Memory], result.ConsumedCapacity[pools.Shares]
-		allMemory := !memory.IsZero() && memory.Value()>>20 >= pools.MemoryOf(card, found)>>20
-		if use.Shared = !allMemory && (shares.IsZero() || shares.Value() != int64(d.settings.Shares.Count)); use.Shared {
+		use.Shared = shares.Value() != int64(d.settings.Shares.Count)
+		if shares.IsZero() {
+			use.Shared = memory.Value()>>20 < pools.MemoryOf(card, found)>>20
+		}
+		if use.Shared {
 			use.MPS.MemoryLimit = memory.Value()
 		}
 	}

@@ -78,8 +78,7 @@ func (d *Driver) reserve(ctx context.Context, claim *resourceapi.ResourceClaim, 
 // commit stores a record, unless its GPUs are taken. If another claim's record
 // is all that stands in the way, it returns that record.
 func (d *Driver) commit(ctx context.Context, claim *resourceapi.ResourceClaim, planned store.Claim) (record store.Claim, rival *store.Claim, err error) {
-	holding := slices.DeleteFunc(planned.Uses(), func(use device.Use) bool { return use.AdminAccess })
-	unlock, err := d.store.Lock(ctx, planned.UID, device.Cards(holding)...)
+	unlock, err := d.store.Lock(ctx, planned.UID, device.Cards(planned.Holding())...)
 	if err != nil {
 		return store.Claim{}, nil, fmt.Errorf("lock the store: %w", err)
 	}
@@ -109,7 +108,7 @@ func (d *Driver) commit(ctx context.Context, claim *resourceapi.ResourceClaim, p
 // realise makes the hardware fit a record, and returns that with its partitions' identities.
 func (d *Driver) realise(ctx context.Context, record store.Claim) (store.Claim, error) {
 	// A process is the better reason why a leftover partition cannot be destroyed.
-	leftovers := d.hardware.Release(ctx, record.Uses(), d.demand)
+	leftovers := d.hardware.Release(ctx, record.Holding(), d.demand)
 	if err := cmp.Or(d.checkProcesses(ctx, record), leftovers); err != nil {
 		return store.Claim{}, err
 	}

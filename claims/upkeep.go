@@ -84,7 +84,7 @@ func (d *Driver) release(ctx context.Context, record store.Claim) error {
 	if len(d.settings.Layouts) > 0 && d.decided.Load() == nil {
 		return nil
 	}
-	return d.hardware.Release(ctx, record.Uses(), d.demandWithLayouts)
+	return d.hardware.Release(ctx, record.Holding(), d.demandWithLayouts)
 }
 
 // releasePatiently does not fail Unprepare: what is left is collected later, and

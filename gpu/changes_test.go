@@ -150,3 +150,35 @@ func TestWatchComesBackAfterACrashAndLetsGoWhilePaused(t *testing.T) {
 	paused <- struct{}{}
 	assert.Eventually(t, func() bool { return n.Unload() == nil }, 10*time.Second, 50*time.Millisecond)
 }
+
+func TestHandMadePartitionKeepsItsGPUInMIGMode(t *testing.T) {
+	n := changeable(t, "H100+MIG:1", func(n *node) { n.opts.SwitchMIGMode = true })
+	require.NoError(t, n.AddPartition(0, "1g.10gb", 0))
+	require.NoError(t, n.Inject("nvmlDeviceSetMigMode", sim.Fault{Error: sim.Unknown, Times: 1}))
+	_, err := n.prepare("")
+	require.ErrorContains(t, err, "while it has partitions")
+	assert.Equal(t, 1, n.Pending("nvmlDeviceSetMigMode"), "it does not count on NVML's refusal")
+}
+
+func TestOneMissedScanIsNoFaultAndOneDeafGPUSilencesNoOther(t *testing.T) {
+	n := changeable(t, "L4:2", func(n *node) { n.opts.Health.Watch = true })
+	require.NoError(t, n.Inject("nvmlDeviceGetUUID.gpu1", sim.Fault{Error: sim.Unknown, Times: 2}))
+	for _, lost := range []int{0, 1, 0} {
+		require.NoError(t, n.Scan(t.Context()))
+		inventory, _ := n.Inventory()
+		assert.Len(t, inventory.Lost, lost)
+		assert.Len(t, inventory.GPUs, 2-lost)
+	}
+
+	require.NoError(t, n.Inject("nvmlDeviceRegisterEvents.gpu0", sim.Fault{Error: sim.Unknown}))
+	n.start().offers(2)
+	require.Eventually(t, func() bool {
+		inventory, _ := n.Inventory()
+		return assert.NoError(t, n.RaiseXID(1, 79, false)) && inventory.GPUs[1].Fault.Kind == device.FaultXID
+	}, time.Minute, 100*time.Millisecond)
+
+	// The watch tells of a loss even if no scan gets through any more.
+	require.NoError(t, n.Inject("nvmlDeviceGetCount_v2", sim.Fault{Error: sim.Unknown}))
+	require.NoError(t, n.Lose(0))
+	n.await("the loss", func(i device.Inventory, _ error) bool { return i.GPUs[0].Fault.Kind == device.FaultLost })
+}

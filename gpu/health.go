@@ -73,7 +73,8 @@ func (m *Manager) watched() (library string, uuids []string, fingerprint string)
 	defer m.watch.mu.Unlock()
 	for _, card := range m.view.Load().inventory.Present() {
 		// A card that is held open cannot be reset, so a quarantine lets go of it.
-		if spared := m.opts.Health.Spared; card.Quarantine.Kind == "" && !slices.Contains(m.watch.spared, card.UUID) && (spared == nil || !spared(card)) {
+		away := card.Quarantine.Kind != "" || card.Fault.Kind == device.FaultLost || slices.Contains(m.watch.spared, card.UUID)
+		if spared := m.opts.Health.Spared; !away && (spared == nil || !spared(card)) {
 			uuids, fingerprint = append(uuids, card.UUID), fmt.Sprint(fingerprint, card.UUID, card.Minor, s.library(), s.kernel.Load())
 		}
 	}
@@ -107,7 +108,13 @@ func (m *Manager) keepWatching(ctx context.Context) {
 				stop, ended = cancel, done
 				watches.Go(func() {
 					defer close(done)
-					err := m.nvml.Watch(watchCtx, library, uuids, func(event probe.Event) { signal(listening); m.noteEvent(event) })
+					err := m.nvml.Watch(watchCtx, library, uuids, func(event probe.Event) {
+						if event == (probe.Event{}) {
+							signal(listening)
+						} else {
+							m.noteEvent(event)
+						}
+					})
 					if failure.Set(err) && err != nil {
 						m.opts.Log.WithError(err).Warn("Cannot watch the GPUs' health")
 					}
@@ -131,13 +138,14 @@ func (m *Manager) keepWatching(ctx context.Context) {
 }
 
 func (m *Manager) noteEvent(event probe.Event) {
-	if event.Kind == "" {
+	if event.Deaf != "" {
+		m.opts.Log.WithFields(logrus.Fields{"uuid": event.GPU, "reason": event.Deaf}).Warn("A GPU gives no events, so its XIDs go unnoticed")
 		return
 	}
 	s := m.current.Load()
 	card, err := s.cardOf(device.Device{UUID: event.GPU})
-	if err != nil || event.Kind == device.FaultLost {
-		signal(m.rescan) // A scan decides what is lost.
+	if err != nil {
+		signal(m.rescan)
 		return
 	}
 	fatal, err := m.faults.Event(card, event, m.epoch(s))
@@ -156,10 +164,14 @@ func (m *Manager) epoch(s *snapshot) string {
 
 // noteFaults follows each use of the book, and takes its error.
 func (m *Manager) noteFaults(err error) {
+	m.noteDisk(err)
+	m.publish()
+}
+
+func (m *Manager) noteDisk(err error) {
 	if m.unsaved.Set(err) && err != nil {
 		m.opts.Log.WithError(err).Error("Cannot keep the GPUs' faults on disk")
 	}
-	m.publish()
 }
 
 // Quarantine keeps new work off a GPU until Clear is called, across restarts and reboots.

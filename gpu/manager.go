@@ -94,8 +94,8 @@ type snapshot struct {
 	inventory device.Inventory
 	tree      driverfiles.Tree
 	began     time.Time
-	// failed says why GPUs are missing from the inventory.
-	failed []string
+	// failed says why GPUs are missing from the inventory. missed holds the UUIDs of those that get another chance.
+	failed, missed []string
 }
 
 // NewManager returns a Manager that knows of no GPU until Run has looked.
@@ -106,7 +106,7 @@ func NewManager(opts Options) *Manager {
 		nvml:    &probe.Client{Command: opts.ProbeCommand, Timeout: opts.ProbeTimeout},
 		journal: journal.New(opts.RunDir),
 		mps:     mpsFolder(opts.RunDir),
-		faults:  health.NewBook(opts.Health.Dir, health.Rules{IgnoredXIDs: opts.Health.IgnoredXIDs, QuietTime: opts.Health.QuietTime}),
+		faults:  health.NewBook(opts.Health.Dir, health.Rules{IgnoredXIDs: opts.Health.IgnoredXIDs, QuietTime: opts.Health.QuietTime, NoFaults: !opts.Health.Watch}),
 		unsaved: condition.New(nil),
 		busyAt:  map[string]time.Time{},
 	}
@@ -193,13 +193,13 @@ func (m *Manager) paused() bool { return m.opts.Paused != nil && m.opts.Paused()
 
 // hints returns a text that changes when a partition or a MIG mode has.
 func (m *Manager) hints() string {
-	hints := kernel.Partitions(m.opts.HostRoot)
+	hints := []string{kernel.Partitions(m.opts.HostRoot)}
 	for _, card := range m.current.Load().inventory.Present() {
 		if m.switched(card) {
-			hints += m.journal.Touched(modeKey(card)).String()
+			hints = append(hints, m.journal.Touched(modeKey(card)).String())
 		}
 	}
-	return hints
+	return strings.Join(hints, " ")
 }
 
 func signal(channel chan<- struct{}) {
@@ -238,7 +238,7 @@ func (m *Manager) refresh(ctx context.Context, state kernel.State, kernelErr err
 	case ctx.Err() != nil:
 	case err == nil:
 		m.set(next)
-		return len(next.failed) == 0
+		return len(next.failed)+len(next.missed) == 0
 	case last.err == nil && last.kernel == state:
 		// The same module serves the same cards, so containers can still start.
 		m.opts.Log.WithError(err).Warn("Cannot look at the GPUs again; keeping the last inventory")

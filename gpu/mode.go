@@ -45,7 +45,8 @@ func (m *Manager) ensureMode(ctx context.Context, s *snapshot, card device.GPU, 
 		}
 		return nil
 	}
-	// The lock is taken only to switch, or to wait for a switch: a card's partitions are made at once.
+	// The lock is held only to switch, so that a card's partitions are made at once. Passing
+	// through it waits out a switch back that began before this use was in demand.
 	key := modeKey(card)
 	unlock, err := m.journal.Lock(ctx, key)
 	if err != nil {
@@ -70,28 +71,36 @@ func (m *Manager) ensureMode(ctx context.Context, s *snapshot, card device.GPU, 
 		return refusal
 	case !changed:
 		entry.Was = 1 - want
+		if err := m.journal.Put(key, entry); err != nil {
+			return err
+		}
 	}
-	if err := m.journal.Put(key, entry); err != nil {
-		return err
-	}
-	return m.setMode(s, card, want, entry)
+	return m.setMode(ctx, s, card, want, entry)
 }
 
 // setMode takes the mode's lock held, and its entry written.
-func (m *Manager) setMode(s *snapshot, card device.GPU, mode int, entry journal.Entry) error {
+func (m *Manager) setMode(ctx context.Context, s *snapshot, card device.GPU, mode int, entry journal.Entry) error {
+	over, err := m.journal.Turn(ctx, true)
+	if err != nil {
+		return passing{err}
+	}
+	defer over()
+	if mode == 0 && kernel.HasPartitions(m.opts.HostRoot, m.withLiveMinor(card).Minor) {
+		return passing{fmt.Errorf("%s cannot leave MIG mode while it has partitions; if they are hand-made, recreate the pod", card.Name)}
+	}
 	// The card cannot be switched while it is watched, and may have another minor
 	// afterwards. So a child of its own does it, and the others start afresh.
 	resume := m.watch.spare(card.UUID)
 	defer resume()
 	m.nvml.Retire()
 	switcher := &probe.Client{Command: m.opts.ProbeCommand, Timeout: m.opts.ProbeTimeout}
-	_, err := switcher.Call(s.library(), probe.Request{Op: probe.SetMIGMode, GPU: card.UUID, Value: mode})
+	_, err = switcher.Call(s.library(), probe.Request{Op: probe.SetMIGMode, GPU: card.UUID, Value: mode})
 	switcher.Retire()
 	m.nvml.Retire()
-	signal(m.rescan)
 	if err != nil {
 		return mayPass(fmt.Errorf("switch the MIG mode of %s: %w", card.Name, err))
 	}
+	defer signal(m.rescan)
 	m.opts.Log.WithFields(logrus.Fields{"device": card.Name, "mig": mode == 1}).Info("Switched the MIG mode")
 	if mode == entry.Was {
 		return m.journal.Delete(modeKey(card))

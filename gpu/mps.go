@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"path/filepath"
 	"slices"
 	"time"
@@ -11,6 +12,7 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/sirupsen/logrus"
 
+	"github.com/gpugraft/gpugraft/gpu/internal/journal"
 	"github.com/gpugraft/gpugraft/gpu/internal/mps"
 	"github.com/gpugraft/gpugraft/internal/device"
 )
@@ -32,19 +34,29 @@ func SuperviseMPS(ctx context.Context, runDir string, log logrus.FieldLogger) er
 // RetireSupervisor calls end if the supervisor has no daemon, and starts none until the next one runs.
 func (m *Manager) RetireSupervisor(end func() error) error { return m.mps.Retire(end) }
 
+// withDaemon runs f under a daemon's lock. Daemons share a few, since a lock file cannot be removed safely.
+func (m *Manager) withDaemon(ctx context.Context, name string, f func(context.Context) error) error {
+	unlock, err := m.journal.Lock(ctx, journal.Key{Device: fmt.Sprint("mps-", crc32.ChecksumIEEE([]byte(name))%64)})
+	if err != nil {
+		return passing{err}
+	}
+	defer unlock()
+	ctx, cancel := context.WithTimeout(ctx, daemonLimit)
+	defer cancel()
+	return f(ctx)
+}
+
 func (m *Manager) startDaemons(ctx context.Context, s *snapshot, uses []device.Use) error {
 	orders := map[string]mps.Order{}
 	for _, use := range uses {
 		// Two shares of a claim may be of one device.
 		if name := use.MPS.Daemon; name != "" && !slices.ContainsFunc(orders[name].Devices, func(d mps.Device) bool { return d.Name == use.Name }) {
-			devices := append(orders[name].Devices, mps.Device{Name: use.Name, UUID: use.UUID, MemoryLimit: use.MPS.MemoryLimit})
+			devices := slices.Concat(orders[name].Devices, []mps.Device{{Name: use.Name, UUID: use.UUID, MemoryLimit: use.MPS.MemoryLimit}})
 			orders[name] = mps.Order{Files: s.tree.Dir, Devices: devices, ThreadPercentage: use.MPS.ThreadPercentage, MultiUser: use.MPS.MultiUser}
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, daemonLimit)
-	defer cancel()
 	for name, order := range orders {
-		if err := m.mps.Start(ctx, name, order); errors.Is(err, mps.ErrNoSupervisor) {
+		if err := m.withDaemon(ctx, name, func(ctx context.Context) error { return m.mps.Start(ctx, name, order) }); errors.Is(err, mps.ErrNoSupervisor) {
 			return passing{err} // After a reboot its pod may be the later one to start.
 		} else if err != nil {
 			return fmt.Errorf("start MPS on %s: %w", order.Devices[0].Name, err)

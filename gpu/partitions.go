@@ -121,7 +121,7 @@ func (m *Manager) partitionNodes(s *snapshot, card device.GPU, d device.Device) 
 	nodes, err := s.kernel.PartitionNodes(m.opts.HostRoot, card.Minor, d.Partition.InstanceID, d.Partition.ComputeID)
 	since, seated := m.journal.Seated(d)
 	// Only a scan sees a partition that another tool has made under the same IDs.
-	replaced := s.began.After(since) && slices.ContainsFunc(card.Existing(), func(now device.Device) bool {
+	replaced := s.began.After(since) && !slices.Contains(s.missed, card.UUID) && slices.ContainsFunc(card.Existing(), func(now device.Device) bool {
 		return now.Partition.InstanceID == d.Partition.InstanceID && now.Partition.ComputeID == d.Partition.ComputeID &&
 			(now.Name != d.Name || now.UUID != "" && now.UUID != d.UUID)
 	})

@@ -38,44 +38,54 @@ func (m *Manager) Collect(ctx context.Context, demand device.Demand) error {
 	return m.undo(ctx, demand, func(device.GPU, journal.Key) bool { return true }, func(mps.Order) bool { return true })
 }
 
+// verdicts asks the demand whether a change is needed. A glance is at an answer that
+// all changes share, which spares a wait for the lock of one that is being made.
+// Only a look counts, with the change's lock held.
+type verdicts struct{ glance, look device.Demand }
+
+// needed is true on an error too.
+func needed(demand device.Demand, by func(device.Use) bool) (bool, error) {
+	uses, err := demand()
+	return err != nil || slices.ContainsFunc(uses, by), err
+}
+
 func (m *Manager) undo(ctx context.Context, demand device.Demand, concerns func(device.GPU, journal.Key) bool, concernsDaemon func(mps.Order) bool) error {
 	if m.opts.RunDir == "" {
 		return nil
 	}
+	s, v := m.current.Load(), verdicts{glance: sync.OnceValues(demand), look: demand}
 	// Daemons go first: their servers keep a partition in use.
-	daemonsErr := m.stopDaemons(ctx, demand, concernsDaemon)
-	s := m.current.Load()
+	names, daemonsErr := m.mps.Orders.Keys()
+	for _, name := range names {
+		if order, err := m.mps.Orders.Get(name); err != nil || concernsDaemon(order) {
+			daemonsErr = errors.Join(daemonsErr, m.stopDaemon(ctx, name, v))
+		}
+	}
 	keys, err := m.journal.Keys()
 	errs := make([]error, len(keys))
 	var steps sync.WaitGroup
 	for i, key := range keys {
 		if card, ok := s.inventory.Card(key.Device); ok && concerns(card, key) {
-			steps.Go(func() { errs[i] = m.undoOne(ctx, s, card, key, demand) })
+			steps.Go(func() { errs[i] = m.undoOne(ctx, s, card, key, v) })
 		}
 	}
 	steps.Wait()
 	return errors.Join(append(errs, daemonsErr, err)...)
 }
 
-func (m *Manager) stopDaemons(ctx context.Context, demand device.Demand, concerns func(mps.Order) bool) error {
-	names, err := m.mps.Orders.Keys()
-	for _, name := range names {
-		if order, readErr := m.mps.Orders.Get(name); readErr == nil && !concerns(order) {
-			continue
-		}
-		uses, demandErr := demand()
-		if demandErr != nil {
-			return demandErr
-		}
-		if !slices.ContainsFunc(uses, func(use device.Use) bool {
-			return use.MPS.Daemon == name || use.Unknown && strings.HasPrefix(name, use.MPS.Daemon)
-		}) {
-			ctx, cancel := context.WithTimeout(ctx, daemonLimit)
-			err = errors.Join(err, mayPass(m.mps.Stop(ctx, name)))
-			cancel()
-		}
+func (m *Manager) stopDaemon(ctx context.Context, name string, v verdicts) error {
+	by := func(use device.Use) bool {
+		return use.MPS.Daemon == name || use.Unknown && strings.HasPrefix(name, use.MPS.Daemon)
 	}
-	return err
+	if keep, err := needed(v.glance, by); keep {
+		return err
+	}
+	return m.withDaemon(ctx, name, func(ctx context.Context) error {
+		if keep, err := needed(v.look, by); keep {
+			return err
+		}
+		return mayPass(m.mps.Stop(ctx, name))
+	})
 }
 
 // needs reports whether a use depends on a change.
@@ -90,13 +100,9 @@ func needs(use device.Use, key journal.Key) bool {
 	return set || use.Unknown || key.Setting == journal.MIGMode
 }
 
-func (m *Manager) undoOne(ctx context.Context, s *snapshot, card device.GPU, key journal.Key, demand device.Demand) error {
-	needed := func() (bool, error) {
-		uses, err := demand()
-		return err != nil || slices.ContainsFunc(uses, func(use device.Use) bool { return needs(use, key) }), err
-	}
-	// The first look spares a wait for whoever is making it. Only the second counts.
-	keep, err := needed()
+func (m *Manager) undoOne(ctx context.Context, s *snapshot, card device.GPU, key journal.Key, v verdicts) error {
+	by := func(use device.Use) bool { return needs(use, key) }
+	keep, err := needed(v.glance, by)
 	if key.Setting == journal.MIGMode && !m.idleLongEnough(card, keep) || keep {
 		return err
 	}
@@ -109,7 +115,7 @@ func (m *Manager) undoOne(ctx context.Context, s *snapshot, card device.GPU, key
 	if !stands || err != nil {
 		return err
 	}
-	if keep, err := needed(); keep {
+	if keep, err := needed(v.look, by); keep {
 		return err
 	}
 	switch key.Setting {
@@ -121,7 +127,7 @@ func (m *Manager) undoOne(ctx context.Context, s *snapshot, card device.GPU, key
 		if len(card.MIG.HandMade()) > 0 {
 			return m.journal.Delete(key) // The administrator has taken the mode over.
 		}
-		return m.setMode(s, card, entry.Was, entry)
+		return m.setMode(ctx, s, card, entry.Was, entry)
 	}
 	return nil // A later release has changed it, and will undo it.
 }

@@ -33,6 +33,12 @@ func (m *Manager) scan(ctx context.Context, state kernel.State) (*snapshot, erro
 	if err != nil {
 		return nil, err
 	}
+	// A switch that hangs, or a folder that cannot be written, must not end the scans.
+	waiting, cancel := context.WithTimeout(ctx, m.opts.ProbeTimeout/4)
+	defer cancel()
+	if over, err := m.journal.Turn(waiting, false); err == nil {
+		defer over()
+	}
 	next := &snapshot{kernel: state, tree: tree, began: time.Now()}
 	report, err := probe.Run(ctx, m.opts.ProbeCommand, next.library(), m.opts.ProbeTimeout)
 	if err != nil {
@@ -49,28 +55,41 @@ func (m *Manager) scan(ctx context.Context, state kernel.State) (*snapshot, erro
 	}
 	groupByNVLink(cards)
 	for _, card := range cards {
-		if card.MIG != nil && card.MIG.Enabled {
+		if card.MIG != nil {
 			m.markOwn(card.GPU, next.began)
-			next.inventory.Partitioned = append(next.inventory.Partitioned, card.GPU)
-		} else {
-			next.inventory.GPUs = append(next.inventory.GPUs, card.GPU)
 		}
+		next.add(card.GPU)
 	}
 	if m.opts.Health.Watch {
-		m.unsaved.Set(m.faults.Scanned(cards, m.expected(next), m.epoch(next), next.began))
+		m.noteDisk(m.faults.Scanned(cards, m.lost(next), m.epoch(next), next.began))
 	}
 	return next, nil
 }
 
-// expected returns the cards that a scan should have found. One that is left out is nobody's loss.
-func (m *Manager) expected(next *snapshot) []device.GPU {
-	last := m.current.Load()
-	if !last.kernel.SameLoad(next.kernel) {
-		return nil
+func (s *snapshot) add(card device.GPU) {
+	if card.MIG != nil && card.MIG.Enabled {
+		s.inventory.Partitioned = append(s.inventory.Partitioned, card)
+	} else {
+		s.inventory.GPUs = append(s.inventory.GPUs, card)
 	}
-	return slices.DeleteFunc(last.inventory.Present(), func(card device.GPU) bool {
-		return m.opts.Health.Spared != nil && m.opts.Health.Spared(card)
-	})
+}
+
+// lost returns the cards that two scans in a row have missed. A fault can evict
+// pods, so one that is missed for the first time stays in next as it was.
+func (m *Manager) lost(next *snapshot) (lost []device.GPU) {
+	last := m.current.Load()
+	for _, card := range last.inventory.Present() {
+		_, found := next.inventory.Card(card.Name)
+		switch spared := m.opts.Health.Spared; {
+		case found || !last.kernel.SameLoad(next.kernel) || spared != nil && spared(card):
+		case slices.Contains(last.missed, card.UUID):
+			lost = append(lost, card)
+		default:
+			next.add(card)
+			next.missed = append(next.missed, card.UUID)
+		}
+	}
+	return lost
 }
 
 func (s *snapshot) library() string {

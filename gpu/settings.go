@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -75,7 +76,7 @@ func (m *Manager) apply(ctx context.Context, s *snapshot, card device.GPU, key j
 func (m *Manager) restore(s *snapshot, card device.GPU, key journal.Key, entry journal.Entry) error {
 	// A change that has failed needs no undoing, which would fail as well.
 	if now, readErr := m.read(s, card, key.Setting); now != entry.Was || readErr != nil {
-		if err := m.write(s, card, key.Setting, entry.Was); err != nil && !errors.Is(readErr, probe.ErrUnsupported) {
+		if err := m.write(s, card, key.Setting, entry.Was); err != nil && !errors.Is(err, probe.ErrUnsupported) {
 			return fmt.Errorf("restore %s: %w", key, err)
 		}
 	}
@@ -91,8 +92,11 @@ func (m *Manager) read(s *snapshot, card device.GPU, setting journal.Setting) (i
 		return reply.Value, err
 	}
 	table, err := m.computePolicy(s, card, "-l")
+	if err != nil {
+		return 0, err
+	}
 	words := intervalRow.FindAllString(table, -1)
-	if err != nil || len(words) == 0 {
+	if len(words) == 0 {
 		return 0, probe.ErrUnsupported
 	}
 	return slices.IndexFunc(device.TimeSlices(), func(name string) bool { return strings.EqualFold(name, words[len(words)-1]) }), nil
@@ -113,9 +117,13 @@ func (m *Manager) computePolicy(s *snapshot, card device.GPU, args ...string) (s
 		cmd := exec.CommandContext(ctx, filepath.Join(s.tree.Dir, driverfiles.BinDir, "nvidia-smi"), append([]string{"compute-policy", "-i", card.UUID}, args...)...)
 		cmd.Env = append(os.Environ(), "LD_LIBRARY_PATH="+filepath.Dir(s.library()))
 		output, err := cmd.CombinedOutput()
+		// Its statuses for an option that it does not know, and for one that the card does not have.
+		if status := cmd.ProcessState.ExitCode(); status == 2 || status == 3 || errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("%w (%w)", probe.ErrUnsupported, err)
+		}
 		if err != nil {
 			err = fmt.Errorf("nvidia-smi compute-policy: %w: %.300s", err, strings.Join(strings.Fields(string(output)), " "))
 		}
-		return string(output), err
+		return string(output), mayPass(err)
 	})
 }

@@ -75,7 +75,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.offering.SwitchMIGMode, "mig-switch-mode", false, "offer Hopper and later GPUs both whole and in parts, and switch their MIG mode as needed")
 	flags.StringVar(&f.offering.Shares, "shares", "", "offer devices in shares: memory, or their number")
 	flags.StringSliceVar(&f.offering.ExcludedGPUs, "exclude-gpus", nil, "indexes, UUIDs or PCI addresses of GPUs to leave out")
-	flags.BoolVar(&f.health.Watch, "health-checks", true, "watch the GPUs for faults, which holds the kernel module unless the node is cordoned")
+	flags.BoolVar(&f.health.Watch, "health-checks", true, "watch the GPUs for faults, which holds the kernel module until the node is drained")
 	flags.BoolVar(&f.offering.EvictUnhealthy, "health-evict", false, "have the pods of a GPU with a fault evicted")
 	flags.UintSliceVar(&f.ignoredXIDs, "health-ignored-xids", nil, "XIDs that are no fault, beside those that applications cause")
 	flags.DurationVar(&f.health.QuietTime, "health-quiet-time", 15*time.Minute, "how long after its last event a fault with no lasting sign clears; 0 for never")

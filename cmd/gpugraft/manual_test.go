@@ -60,14 +60,16 @@ func reference(t *testing.T) (rows []setting, rest string) {
 }
 
 func TestEveryFlagOfEveryCommandIsInTheManual(t *testing.T) {
-	var manual string
+	documented := map[string]bool{}
 	for _, page := range pages(t) {
-		manual += read(t, page)
+		for _, match := range regexp.MustCompile("`--([a-z-]+)`").FindAllStringSubmatch(read(t, page), -1) {
+			documented[match[1]] = true
+		}
 	}
 	var visit func(*cobra.Command)
 	visit = func(command *cobra.Command) {
 		command.Flags().VisitAll(func(flag *pflag.Flag) {
-			assert.True(t, strings.Contains(manual, "`--"+flag.Name+"`"), "no page has --%s of %s", flag.Name, command.Name())
+			assert.True(t, documented[flag.Name], "no page has --%s of %s", flag.Name, command.Name())
 		})
 		for _, sub := range command.Commands() {
 			visit(sub)

@@ -75,7 +75,7 @@ func load(ctx context.Context, kernel *sim.Kernel) error {
 func untouched(context.Context) error {
 	changes, _ := filepath.Glob(node.NodePath(runDir + "/changes/*"))
 	daemons, _ := filepath.Glob(node.NodePath(runDir + "/mps/*/*"))
-	if left := append(changes, daemons...); len(left) > 0 {
+	if left := slices.Concat(changes, daemons); len(left) > 0 {
 		return fmt.Errorf("the driver has left %v", left)
 	}
 	return nil

@@ -201,6 +201,7 @@ func TestDoctorsOwnPodTellsAnAbsentDriverFromOneThatCrashes(t *testing.T) {
 
 func TestDoctorListsTheClustersWorkloadsThatWouldBreak(t *testing.T) {
 	s := begin(t)
+	s.admitBadConfig() // As before the install.
 	s.template("typo", withConfig(oneGPU(), `{"apiVersion": "resource.nvidia.com/v1beta1", "kind": "GpuConfig", "shareing": {}}`))
 	s.apply(`apiVersion: apps/v1
 kind: Deployment

@@ -132,8 +132,8 @@ func TestOperatorLeavesOutQuarantinesAndClearsWithNoRestart(t *testing.T) {
 func TestEvictionIsOptInAndChartLeavesGPUsOut(t *testing.T) {
 	need(t, partitionable, "device taints")
 	s := begin(t)
-	s.undo(reinstall)
 	kernel := s.useGPUs("H100:2")
+	s.undo(reinstall)
 	s.upgrade("--wait", "--values", lab.Checkout+"/deploy/examples/values/strict-health.yaml")
 	s.offered(driverName, 1)
 	p, gpus := s.run("tenant", "gpu")

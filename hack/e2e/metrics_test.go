@@ -64,7 +64,7 @@ func lacks(scrape, query string) (lacking []string) {
 	has := func(samples, label, text string) bool {
 		return label == "job" || label == "node" || strings.Contains(samples, "{"+text) || strings.Contains(samples, ","+text)
 	}
-	var selected string
+	var selected strings.Builder
 	for _, series := range selector.FindAllStringSubmatch(noSeries.ReplaceAllString(grouping.ReplaceAllString(query, ""), " "), -1) {
 		name := series[1]
 		if name == "up" || strings.HasPrefix(name, "DCGM_") {
@@ -83,11 +83,11 @@ func lacks(scrape, query string) (lacking []string) {
 				lacking = append(lacking, name+"{"+text+"}")
 			}
 		}
-		selected += samples
+		selected.WriteString(samples)
 	}
 	for _, group := range grouping.FindAllStringSubmatch(query, -1) {
 		for label := range strings.FieldsSeq(strings.ReplaceAll(group[1], ",", " ")) {
-			if !has(selected, label, label+"=") {
+			if !has(selected.String(), label, label+"=") {
 				lacking = append(lacking, "the label "+label)
 			}
 		}

@@ -82,7 +82,7 @@ func TestLayoutServesWithoutPartitionableDevicesAndCanChangeUnderClaims(t *testi
 	if node.since(partitionable) {
 		t.Skip("layouts are for clusters with no partitionable devices")
 	}
-	s := begin(t)
+	s := begin(t, adminLabel, "resource.k8s.io/admin-access=true")
 	kernel := s.useGPUs("A100-80GB+MIG:4")
 	s.offers(kernel.GPUs[0], 0)
 	s.event(lab.NodeName, "mig.layouts has no entry for the NVIDIA A100-SXM4-80GB")
@@ -99,6 +99,10 @@ func TestLayoutServesWithoutPartitionableDevicesAndCanChangeUnderClaims(t *testi
 		s.offers(gpu, 4)
 		s.hasPartitions(i, "2g.20gb@0", "1g.10gb@2", "1g.10gb@3", "3g.40gb@4")
 	}
+	idle := partition("idle", "3g.40gb")
+	idle.Exactly.AdminAccess = new(true)
+	s.template("admin", devices(idle))
+	s.run("admin", "admin")
 	for i := range kernel.GPUs {
 		pods = append(pods, s.start(pod(fmt.Sprint("replica-", i),
 			container("a", stay, "four/a"), container("b", stay, "four/b"), container("c", stay, "four/c"), container("d", stay, "four/d"))))

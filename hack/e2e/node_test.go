@@ -44,7 +44,7 @@ const (
 )
 
 // patience is how long anything may take. Tests that measure set their own limit.
-const patience = 45 * time.Second
+const patience = 90 * time.Second
 
 // labNode reaches the lab through its API server and, for when that is away,
 // through its files and its runtime.

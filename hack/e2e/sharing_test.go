@@ -149,7 +149,13 @@ func TestM6MPSFailsQuicklyOrServesAnyUser(t *testing.T) {
 	assert.Contains(t, s.runbook("Claims fail to prepare"), "the MPS daemon has ended")
 
 	require.NoError(t, s.kernel().Inject("mps-daemon", sim.Fault{}))
-	assert.True(t, s.daemons(1, 2)[0].MultiUser)
+	daemon := s.daemons(1, 2)[0]
+	assert.True(t, daemon.MultiUser)
+	// The real daemon's server runs as a client's user, where the simulated one has no server.
+	modes, err := node.Output(t.Context(), "sh", "-c", fmt.Sprintf(`d=$(tr '\0' '\n' </proc/%d/environ | sed -n 's/^CUDA_MPS_PIPE_DIRECTORY=//p')
+		while [ -n "$d" ]; do stat -c %%A /proc/%[1]d/root$d; d=${d%%/*}; done`, daemon.PID))
+	require.NoError(t, err)
+	assert.Regexp(t, `^drwxrwxrwt(\s+d.{8}[xt])+$`, modes, "any user can reach the pipes")
 	assert.Equal(t, exclusiveMode, s.state(0).ComputeMode)
 
 	// Another claim's daemon has other pipes and another /dev/shm.

@@ -84,7 +84,7 @@ func TestEachAlertFiresAndStaysQuiet(t *testing.T) {
 	promtool(t, "test", "rules", alertTestsFile)
 	tests := textOf(t, alertTestsFile)
 	for _, rule := range alertRules(t) {
-		assert.True(t, strings.Contains(tests, `labels: '{alertname="`+rule.Alert+`"`), "no test expects %s to fire", rule.Alert)
+		assert.Contains(t, tests, `labels: '{alertname="`+rule.Alert+`"`, "no test expects %s to fire", rule.Alert)
 	}
 }
 
@@ -99,17 +99,17 @@ func TestEachAlertIsListedAndLinksToARunbook(t *testing.T) {
 		link := rule.Annotations["runbook_url"]
 		assert.Contains(t, links, link, rule.Alert)
 		row := fmt.Sprintf("[`%s`](%s)", rule.Alert, filepath.Base(link))
-		assert.True(t, strings.Contains(page, row), "%s lacks %s", monitoringPage, row)
+		assert.Contains(t, page, row, monitoringPage)
 	}
 }
 
 func TestEachDashboardQueryParses(t *testing.T) {
-	rules := "groups:\n- name: dashboard\n  rules:\n"
+	rules := []byte("groups:\n- name: dashboard\n  rules:\n")
 	for i, query := range dashboardQueries(t) {
-		rules += fmt.Sprintf("  - {record: query%d, expr: %q}\n", i, strings.NewReplacer("$__rate_interval", "5m", "$node", ".*").Replace(query))
+		rules = fmt.Appendf(rules, "  - {record: query%d, expr: %q}\n", i, strings.NewReplacer("$__rate_interval", "5m", "$node", ".*").Replace(query))
 	}
 	path := filepath.Join(t.TempDir(), "rules.yaml")
-	require.NoError(t, os.WriteFile(path, []byte(rules), 0o600))
+	require.NoError(t, os.WriteFile(path, rules, 0o600))
 	promtool(t, "check", "rules", path)
 }
 
@@ -124,7 +124,7 @@ func TestDashboardAndDocsUseTheTestedJoin(t *testing.T) {
 		if strings.Contains(query, "DCGM_") {
 			joins++
 			for _, path := range []string{alertTestsFile, monitoringPage} {
-				assert.True(t, strings.Contains(plain(textOf(t, path)), plain(query)), "%s lacks %s", path, query)
+				assert.Contains(t, plain(textOf(t, path)), plain(query), path)
 			}
 		}
 	}

@@ -39,12 +39,12 @@ func (c *clinic) survey() (report doctor.Report, listed []string) {
 	results := doctor.Run(c.t.Context(), c.limit, cluster.ClusterChecks())
 	report = doctor.NewReport("test", "", results, cluster.Workloads())
 	for _, w := range report.Workloads {
-		line := fmt.Sprint(w.Kind, " ", w.Name, " ", w.Pods)
+		line := fmt.Append(nil, w.Kind, " ", w.Name, " ", w.Pods)
 		for _, problem := range w.Problems {
 			assert.NotEmpty(c.t, problem.Remedy)
-			line += fmt.Sprint(", ", problem.Name, " ", problem.Status)
+			line = fmt.Append(line, ", ", problem.Name, " ", problem.Status)
 		}
-		listed = append(listed, line)
+		listed = append(listed, string(line))
 	}
 	return report, listed
 }

@@ -170,6 +170,10 @@ func TestDoctorFindsFaultsOfTheNVIDIADriver(t *testing.T) {
 			inject("nvmlInit_v2", sim.Fault{Delay: time.Hour})(c)
 			c.gpus.ProbeTimeout = 300 * time.Millisecond
 		}, "nvml fail: did not answer"),
+		"MIG mode": causes(func(c *clinic) {
+			c.GPUs, _ = sim.ParseGPUs("A100+MIG:2")
+			require.NoError(c.t, c.Load())
+		}, "nvml ok: 2 GPUs"),
 		"lost GPU": causes(inject("nvmlDeviceGetHandleByIndex_v2.gpu1", sim.Fault{Error: sim.GPULost}), "nvml fail: 0000:1a:00.0 cannot be offered; GPU 1"),
 	})
 }

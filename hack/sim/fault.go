@@ -36,16 +36,16 @@ type Fault struct {
 // "*" stands for every NVML function but nvmlEventSetWait_v2 and nvmlErrorString.
 // "set-timeslice" is nvidia-smi's, and "mps-daemon" is the start of an MPS daemon.
 func (k *Kernel) Inject(target string, fault Fault) error {
-	text := fmt.Sprintf("delay_ms=%d\nerror=%d\ntimes=%d\n", fault.Delay.Milliseconds(), fault.Error, fault.Times)
+	text := fmt.Appendf(nil, "delay_ms=%d\nerror=%d\ntimes=%d\n", fault.Delay.Milliseconds(), fault.Error, fault.Times)
 	for key, set := range map[string]bool{"corrupt": fault.Corrupt, "crash": fault.Crash, "after": fault.After} {
 		if set {
-			text += key + "=1\n"
+			text = fmt.Append(text, key, "=1\n")
 		}
 	}
 	if err := os.MkdirAll(filepath.Join(k.StateDir(), "faults"), 0o755); err != nil {
 		return err
 	}
-	return k.replace("faults/"+target, text)
+	return k.replace("faults/"+target, string(text))
 }
 
 // Pending returns how many of a fault's Times are left. A call takes one as it begins.

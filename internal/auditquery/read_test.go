@@ -65,10 +65,11 @@ func TestEachCollectedFormGivesTheSameRecords(t *testing.T) {
 		"parsed":           func(l string) string { return `{"jsonPayload":` + l + "}\n" },
 		"merged":           func(l string) string { return `{"kubernetes":{"host":"n"},` + l[1:] + "\n" },
 	} {
-		var collected string
+		var lines strings.Builder
 		for _, line := range slices.Backward(h.lines) {
-			collected += collect(strings.TrimSpace(line))
+			lines.WriteString(collect(strings.TrimSpace(line)))
 		}
+		collected := lines.String()
 		for _, input := range []string{collected, zipped(collected), collected + h.text()} {
 			a := ask(input, Filter{})
 			assert.Equal(t, []uint64{1, 2, 3}, a.seqs(t), name)

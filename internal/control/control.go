@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
 	"net/http"
 	"os"
@@ -17,7 +18,8 @@ import (
 )
 
 const (
-	callLimit = 10 * time.Second
+	// callLimit leaves time to ask a second instance when the first is frozen.
+	callLimit = 3 * time.Second
 	maxAnswer = 16 << 20
 )
 
@@ -50,32 +52,30 @@ func sockets(stateDir string) []string {
 	return paths
 }
 
-// ErrNoDriver means that no instance has answered.
+// ErrNoDriver means that no instance listens.
 var ErrNoDriver = errors.New("no driver answers")
 
 // Refusal is an answer other than 200.
-type Refusal struct {
-	Status int
-	Text   string
-}
+type Refusal string
 
-func (r Refusal) Error() string { return r.Text }
+func (r Refusal) Error() string { return string(r) }
 
-// Call asks the first instance that answers. Its error is ErrNoDriver or a Refusal.
+// Call asks the first instance that answers. Its error is ErrNoDriver, a Refusal,
+// or else that of an instance that listens and does not answer.
 func Call(ctx context.Context, stateDir, method, path string) ([]byte, error) {
-	var causes error
+	failure := fmt.Errorf("%w in %s; run this as root in the driver's pod, set --state-dir, or try gpugraft doctor", ErrNoDriver, folder(stateDir))
 	for _, socket := range sockets(stateDir) {
-		answer, status, err := call(ctx, socket, method, path)
-		switch {
+		switch answer, status, err := call(ctx, socket, method, path); {
+		case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, fs.ErrNotExist): // An instance that is killed leaves its socket behind.
 		case err != nil:
-			causes = errors.Join(causes, err)
+			failure = fmt.Errorf("the driver does not answer on %s: %w", socket, err)
 		case status != http.StatusOK:
-			return nil, Refusal{status, strings.TrimSpace(string(answer))}
+			return answer, Refusal(strings.TrimSpace(string(answer)))
 		default:
 			return answer, nil
 		}
 	}
-	return nil, errors.Join(fmt.Errorf("%w in %s; run this as root in the driver's pod, set --state-dir, or try gpugraft doctor", ErrNoDriver, folder(stateDir)), causes)
+	return nil, failure
 }
 
 func call(ctx context.Context, socket, method, path string) (answer []byte, status int, err error) {

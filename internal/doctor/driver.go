@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/gpugraft/gpugraft/internal/control"
 )
 
 // The checks that those of other packages wait for.
@@ -69,18 +71,19 @@ func (d *Driver) Check() Check {
 const frozen = "Delete the driver's pod on this node. Its DaemonSet makes a new one, and workloads keep running."
 
 func (d *Driver) check(ctx context.Context) Outcome {
-	_, readiness, err := findControl(ctx, d.StateDir)
-	if errors.Is(err, errNoControl) {
+	_, err := control.Call(ctx, d.StateDir, http.MethodGet, "/readyz")
+	if errors.Is(err, control.ErrNoDriver) {
 		return d.checkPods(ctx)
 	}
 	d.installed.Store(true)
-	if err != nil {
-		return FailedWith(err, frozen)
-	}
-	if readiness.status == http.StatusOK {
+	if err == nil {
 		return Passed("gpugraft is running and ready")
 	}
-	reasons := strings.Split(strings.TrimSpace(string(readiness.body)), "\n")
+	refusal, answered := errors.AsType[control.Refusal](err)
+	if !answered {
+		return FailedWith(err, frozen)
+	}
+	reasons := strings.Split(string(refusal), "\n")
 	d.unready.Store(&reasons)
 	return Failed("gpugraft is not ready: "+strings.Join(reasons, "; "), "Mend the other checks that fail. The driver then recovers with no restart.")
 }
@@ -142,20 +145,17 @@ func (d *Driver) Parts() []Part {
 	return []Part{{Name: "driver", Gather: d.gatherAnswers}, {Name: "logs", Gather: d.gatherLogs}}
 }
 
-func (d *Driver) gatherAnswers(ctx context.Context) ([]File, error) {
-	socket, readiness, err := findControl(ctx, d.StateDir)
-	if err != nil {
-		return nil, err
-	}
-	files := []File{{"readyz.txt", readiness.body}}
-	for _, name := range []string{"status.json", "metrics.txt"} {
+func (d *Driver) gatherAnswers(ctx context.Context) (files []File, err error) {
+	for _, name := range []string{"readyz.txt", "status.json", "metrics.txt"} {
 		path := "/" + strings.TrimSuffix(name, filepath.Ext(name))
-		if got, askErr := ask(ctx, socket, path); askErr != nil {
-			err = errors.Join(err, askErr)
-		} else if got.status != http.StatusOK {
-			err = errors.Join(err, fmt.Errorf("%s answered with status %d", path, got.status))
-		} else {
-			files = append(files, File{name, got.body})
+		answer, askErr := control.Call(ctx, d.StateDir, http.MethodGet, path)
+		switch _, refused := errors.AsType[control.Refusal](askErr); {
+		case askErr == nil, refused && path == "/readyz":
+			files = append(files, File{name, answer})
+		case refused:
+			err = errors.Join(err, fmt.Errorf("%s: %w", path, askErr))
+		default:
+			return files, errors.Join(err, askErr)
 		}
 	}
 	return files, err

@@ -18,9 +18,18 @@ const (
 // Acquire takes the exclusive lock at path, or gives up when ctx ends. It
 // excludes other goroutines of this process as well.
 func Acquire(ctx context.Context, path string) (release func(), err error) {
+	return acquire(ctx, path, (*flock.Flock).TryLock)
+}
+
+// Share is Acquire for holders that exclude only those of Acquire.
+func Share(ctx context.Context, path string) (release func(), err error) {
+	return acquire(ctx, path, (*flock.Flock).TryRLock)
+}
+
+func acquire(ctx context.Context, path string, try func(*flock.Flock) (bool, error)) (release func(), err error) {
 	lock := flock.New(path)
 	for retry := firstRetry; ; retry = min(retry+retry/2, lastRetry) {
-		locked, err := lock.TryLock()
+		locked, err := try(lock)
 		if err != nil {
 			return nil, fmt.Errorf("lock %s: %w", path, err)
 		}

@@ -122,11 +122,12 @@ func (s State) addOnDemand(c *Card, whole bool) {
 // layout is in the way of waits for that claim to go.
 func (s State) addLayout(c *Card, layout Layout) {
 	placements, err := packing.Place(layout.Profiles, c.MIG, c.MIG.HandMade())
-	if err != nil {
+	switch {
+	case err != nil:
 		c.Shortfall = fmt.Sprintf("the layout for %s is not applied: %v", layout.Model, err)
-	} else if len(placements) < len(layout.Profiles) {
+	case len(placements) < len(layout.Profiles):
 		c.Shortfall = fmt.Sprintf("hand-made instances leave room for %d of the %d partitions of the layout for %s", len(placements), len(layout.Profiles), layout.Model)
-	} else if len(placements) == 0 && len(c.Devices) == 0 {
+	case len(placements) == 0 && len(c.Devices) == 0:
 		c.Shortfall = fmt.Sprintf("it is in MIG mode, and offers nothing: the layout for %s is empty", layout.Model)
 	}
 	for _, placement := range packing.Order(c.MIG.Profiles) {

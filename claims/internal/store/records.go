@@ -1,6 +1,7 @@
 package store
 
 import (
+	"slices"
 	"time"
 
 	"github.com/gpugraft/gpugraft/internal/device"
@@ -27,6 +28,11 @@ func (c Claim) Uses() (uses []device.Use) {
 		uses = append(uses, d.Use)
 	}
 	return uses
+}
+
+// Holding leaves admin access out of Uses.
+func (c Claim) Holding() []device.Use {
+	return slices.DeleteFunc(c.Uses(), func(use device.Use) bool { return use.AdminAccess })
 }
 
 func (c Claim) String() string { return c.Namespace + "/" + c.Name }

@@ -56,7 +56,7 @@ mps:
       memory: 32Mi
 
 health:
-  # Watch the GPUs for faults. That holds the kernel module unless the node is cordoned.
+  # Watch the GPUs for faults. That holds the kernel module until the node is drained.
   enabled: true
   # Have the pods of a GPU with a fault evicted. It takes device taints.
   evict: false

@@ -108,7 +108,7 @@ func (b *Book) of(gpu device.GPU, epoch string) record {
 // Sync takes in what the other instance has written.
 func (b *Book) Sync() error { return b.edit(func(func(string, record)) {}) }
 
-// Event notes an XID or an ECC error, and reports whether it is a fault.
+// Event notes what has befallen a GPU, and reports whether it is a fault.
 func (b *Book) Event(gpu device.GPU, event probe.Event, epoch string) (fatal bool, err error) {
 	err = b.edit(func(set func(string, record)) {
 		var next record
@@ -120,8 +120,8 @@ func (b *Book) Event(gpu device.GPU, event probe.Event, epoch string) (fatal boo
 	return fatal, err
 }
 
-// Scanned takes the cards that have answered a scan, and those that the one before had.
-func (b *Book) Scanned(cards []probe.Card, before []device.GPU, epoch string, began time.Time) error {
+// Scanned takes the cards that have answered a scan, and those that are lost.
+func (b *Book) Scanned(cards []probe.Card, lost []device.GPU, epoch string, began time.Time) error {
 	return b.edit(func(set func(string, record)) {
 		for _, card := range cards {
 			set(card.UUID, b.of(card.GPU, epoch).afterScan(card.Symptoms, epoch, began, b.rules))
@@ -129,10 +129,8 @@ func (b *Book) Scanned(cards []probe.Card, before []device.GPU, epoch string, be
 		answered := func(uuid string) bool {
 			return slices.ContainsFunc(cards, func(card probe.Card) bool { return card.UUID == uuid })
 		}
-		for _, gpu := range before {
-			if !answered(gpu.UUID) {
-				set(gpu.UUID, b.of(gpu, epoch).raise(device.FaultLost, "it does not answer", began))
-			}
+		for _, gpu := range lost {
+			set(gpu.UUID, b.of(gpu, epoch).raise(device.FaultLost, lostReason, began))
 		}
 		// A card that is still away after a reset has been taken out. Its quarantine waits for it.
 		for uuid, r := range b.records {
@@ -170,13 +168,15 @@ func (b *Book) Annotate(inventory device.Inventory) device.Inventory {
 	for _, list := range [][]device.GPU{inventory.GPUs, inventory.Partitioned} {
 		for i := range list {
 			known := b.records[list[i].UUID].GPU
-			list[i].Fault, list[i].Quarantine = known.Fault, known.Quarantine
+			if list[i].Quarantine = known.Quarantine; !b.rules.NoFaults {
+				list[i].Fault = known.Fault
+			}
 		}
 	}
 	for _, uuid := range slices.Sorted(maps.Keys(b.records)) {
 		gpu := b.records[uuid].GPU
 		taken := slices.ContainsFunc(inventory.All(), func(other device.GPU) bool { return other.UUID == uuid || other.Name == gpu.Name })
-		if !taken && gpu.Name != "" && gpu.Fault.Kind != "" {
+		if !taken && !b.rules.NoFaults && gpu.Name != "" && gpu.Fault.Kind != "" {
 			inventory.Lost = append(inventory.Lost, gpu)
 		}
 	}

@@ -58,7 +58,10 @@ func TestFaultWithNoSignClearsAfterItsQuietTimeOrAReboot(t *testing.T) {
 
 	w = newWard(t, 0)
 	assert.Equal(t, device.FaultXID, w.xid(79).scan(1000*time.Hour, none))
-	w.epoch = "next boot"
+	w.rules.NoFaults = true
+	require.NoError(t, w.restart().Sync())
+	assert.Empty(t, w.trouble(), "with health checks off")
+	w.epoch, w.rules.NoFaults = "next boot", false
 	assert.Empty(t, w.restart().scan(time.Second, none))
 	files, _ := os.ReadDir(w.dir)
 	assert.Empty(t, files)

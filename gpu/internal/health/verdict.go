@@ -14,11 +14,15 @@ import (
 // applicationXIDs are raised by a program's own errors, and leave the GPU sound.
 var applicationXIDs = []uint64{13, 31, 43, 45, 68, 109}
 
+const lostReason = "it does not answer"
+
 // Rules are the operator's choices.
 type Rules struct {
 	IgnoredXIDs []uint64
 	// QuietTime clears a fault that NVML shows no sign of. Zero means never.
 	QuietTime time.Duration
+	// NoFaults leaves only quarantines in force, since no scan would clear a fault.
+	NoFaults bool
 }
 
 // record is what is known of one GPU's trouble.
@@ -52,7 +56,10 @@ func (r record) raise(kind device.FaultKind, reason string, now time.Time) recor
 // afterEvent reports false for an event that is no fault.
 func (r record) afterEvent(event probe.Event, rules Rules, now time.Time) (record, bool) {
 	reason := "an uncorrectable ECC error"
-	if event.Kind == device.FaultXID {
+	switch event.Kind {
+	case device.FaultLost:
+		reason = lostReason
+	case device.FaultXID:
 		if slices.Contains(applicationXIDs, event.XID) || slices.Contains(rules.IgnoredXIDs, event.XID) {
 			return r, false
 		}

@@ -88,6 +88,19 @@ func (j Journal) Lock(ctx context.Context, key Key) (unlock func(), err error) {
 	return filelock.Acquire(ctx, path)
 }
 
+// Turn keeps scans and switches of a MIG mode apart: a scan opens every card, and
+// an open card cannot be switched. Switches can run together, each under its own Lock.
+func (j Journal) Turn(ctx context.Context, toSwitch bool) (over func(), err error) {
+	path, err := j.file("locks", "turn")
+	if err != nil {
+		return nil, err
+	}
+	if toSwitch {
+		return filelock.Share(ctx, path)
+	}
+	return filelock.Acquire(ctx, path)
+}
+
 // Keys lists the changes that stand.
 func (j Journal) Keys() (keys []Key, err error) {
 	if j.dir == "" {

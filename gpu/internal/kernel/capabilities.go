@@ -45,6 +45,12 @@ func (s State) MonitorNode(hostRoot string) (Node, error) {
 	return s.capability(hostRoot, "mig/monitor")
 }
 
+// HasPartitions reports whether a GPU has any instance.
+func HasPartitions(hostRoot string, gpuMinor int) bool {
+	instances, _ := filepath.Glob(filepath.Join(hostRoot, capabilitiesDir, fmt.Sprint("gpu", gpuMinor), "mig/gi*"))
+	return len(instances) > 0
+}
+
 // Partitions returns a text that changes when an instance comes or goes.
 func Partitions(hostRoot string) string {
 	var text strings.Builder

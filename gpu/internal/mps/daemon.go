@@ -56,7 +56,8 @@ func (d daemon) furnish() error {
 	return nil
 }
 
-func (d daemon) command(ctx context.Context, args ...string) *exec.Cmd {
+// command is for a process that sees the daemon's tmpfs at home.
+func (d daemon) command(ctx context.Context, home string, args ...string) *exec.Cmd {
 	var uuids []string
 	for _, device := range d.order.Devices {
 		uuids = append(uuids, device.UUID)
@@ -64,14 +65,14 @@ func (d daemon) command(ctx context.Context, args ...string) *exec.Cmd {
 	bin := filepath.Join(d.order.Files, driverfiles.BinDir)
 	cmd := exec.CommandContext(ctx, filepath.Join(bin, program), args...)
 	cmd.Env = append(os.Environ(), "PATH="+bin, "LD_LIBRARY_PATH="+filepath.Join(d.order.Files, driverfiles.LibDir),
-		"CUDA_VISIBLE_DEVICES="+strings.Join(uuids, ","), "CUDA_MPS_PIPE_DIRECTORY="+d.PipeDir(d.name), "CUDA_MPS_LOG_DIRECTORY="+d.logDir())
+		"CUDA_VISIBLE_DEVICES="+strings.Join(uuids, ","), "CUDA_MPS_PIPE_DIRECTORY="+filepath.Join(home, "pipe"), "CUDA_MPS_LOG_DIRECTORY="+filepath.Join(home, "log"))
 	cmd.WaitDelay = time.Second
 	return cmd
 }
 
 // tell sends the daemon commands.
 func (d daemon) tell(ctx context.Context, commands string) error {
-	cmd := d.command(ctx)
+	cmd := d.command(ctx, d.home(d.name))
 	cmd.Stdin = strings.NewReader(commands)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w: %.*s", program, err, messageSize, strings.TrimSpace(string(output)))
@@ -80,16 +81,16 @@ func (d daemon) tell(ctx context.Context, commands string) error {
 }
 
 func (o Order) commands() string {
-	commands := "get_default_active_thread_percentage\n" // So that there is an answer to wait for.
+	commands := []byte("get_default_active_thread_percentage\n") // So that there is an answer to wait for.
 	if o.ThreadPercentage != nil && *o.ThreadPercentage > 0 {
-		commands += fmt.Sprintln("set_default_active_thread_percentage", *o.ThreadPercentage)
+		commands = fmt.Appendln(commands, "set_default_active_thread_percentage", *o.ThreadPercentage)
 	}
 	for _, device := range o.Devices {
 		if device.MemoryLimit > 0 {
-			commands += fmt.Sprintf("set_default_device_pinned_mem_limit %s %dM\n", device.UUID, device.MemoryLimit>>20)
+			commands = fmt.Appendf(commands, "set_default_device_pinned_mem_limit %s %dM\n", device.UUID, device.MemoryLimit>>20)
 		}
 	}
-	return commands
+	return string(commands)
 }
 
 // run returns when the daemon and its servers have gone, with the reason.
@@ -139,12 +140,16 @@ func (d daemon) execute(ctx context.Context) error {
 	runtime.LockOSThread()
 	err := unix.Unshare(unix.CLONE_NEWNS)
 	if err == nil {
-		err = errors.Join(unix.Mount("", "/", "", unix.MS_SLAVE|unix.MS_REC, ""), unix.Mount(d.ShmDir(d.name), "/dev/shm", "", unix.MS_BIND, ""))
+		err = unix.Mount("", "/", "", unix.MS_SLAVE|unix.MS_REC, "")
+	}
+	if err == nil {
+		// Its tmpfs covers the folder above, which a server that is not root could not pass through.
+		err = errors.Join(unix.Mount(d.ShmDir(d.name), "/dev/shm", "", unix.MS_BIND, ""), unix.Mount(d.home(d.name), d.dir, "", unix.MS_BIND, ""))
 	}
 	if err != nil {
 		return fmt.Errorf("give the MPS daemon its own /dev/shm: %w", err)
 	}
-	cmd := d.command(ctx, "-f")
+	cmd := d.command(ctx, d.dir, "-f")
 	if d.order.MultiUser {
 		cmd.Args = append(cmd.Args, "-M")
 	}
@@ -155,7 +160,8 @@ func (d daemon) execute(ctx context.Context) error {
 		return fmt.Errorf("start the MPS daemon; is the driver's package with %s installed? %w", program, err)
 	}
 	// The servers go too. Until the daemon is reaped, its group's number cannot be reused.
-	for unix.Waitid(unix.P_PID, cmd.Process.Pid, &unix.Siginfo{}, unix.WEXITED|unix.WNOWAIT, nil) == unix.EINTR { //nolint:revive // The call is the loop's work.
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Waitid(unix.P_PID, cmd.Process.Pid, &unix.Siginfo{}, unix.WEXITED|unix.WNOWAIT, nil)
 	}
 	_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
 	_ = cmd.Wait()
@@ -166,7 +172,7 @@ func (d daemon) execute(ctx context.Context) error {
 type lastWords []byte
 
 func (w *lastWords) Write(data []byte) (int, error) {
-	all := append(*w, data...) //nolint:gocritic // It is assigned back on the next line.
-	*w = all[max(0, len(all)-messageSize):]
+	*w = append(*w, data...)
+	*w = (*w)[max(0, len(*w)-messageSize):]
 	return len(data), nil
 }

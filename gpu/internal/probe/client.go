@@ -124,8 +124,7 @@ func (c *Client) start(path string) (*child, error) {
 	})
 	go func() {
 		defer kill()
-		for lines := bufio.NewReader(output); c.deliver(p, lines); {
-		}
+		c.deliver(p, bufio.NewReader(output))
 		exit := cmd.Wait()
 		if exit == nil {
 			exit = errors.New("its process has exited")
@@ -139,11 +138,17 @@ func (c *Client) start(path string) (*child, error) {
 	return p, nil
 }
 
-// deliver reads one line, and skips it if it is a warning of NVML's own.
-func (c *Client) deliver(p *child, lines *bufio.Reader) bool {
-	line, err := lines.ReadBytes('\n')
-	var reply Reply
-	if json.Unmarshal(line, &reply) == nil {
+// deliver reads to the end, and skips the lines that are warnings of NVML's own.
+func (c *Client) deliver(p *child, lines *bufio.Reader) {
+	for {
+		line, err := lines.ReadBytes('\n')
+		if err != nil {
+			return
+		}
+		var reply Reply
+		if json.Unmarshal(line, &reply) != nil {
+			continue
+		}
 		c.mu.Lock()
 		receive := p.waiting[reply.ID]
 		c.mu.Unlock()
@@ -151,7 +156,6 @@ func (c *Client) deliver(p *child, lines *bufio.Reader) bool {
 			receive(reply)
 		}
 	}
-	return err == nil
 }
 
 // retire lets a child finish its requests and exit. It takes the lock held.
@@ -234,7 +238,7 @@ func (c *Client) Call(path string, request Request) (Reply, error) {
 }
 
 // Watch starts a child that stays until ctx ends or it fails, and that serves
-// calls meanwhile. The first Event says that it is watching.
+// calls meanwhile. The first zero Event says that it is watching.
 func (c *Client) Watch(ctx context.Context, path string, uuids []string, notify func(Event)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -252,9 +256,6 @@ func (c *Client) Watch(ctx context.Context, path string, uuids []string, notify 
 	for {
 		select {
 		case reply := <-replies:
-			if reply.Failure != nil {
-				return reply.Failure
-			}
 			notify(reply.Event)
 		case <-time.After(c.Timeout + 2*heartbeat):
 			return c.abandon(p)

@@ -51,6 +51,9 @@ func (lib library) describe(index int) (card Card, err error) {
 		card.PCIAddress = pciAddress(pci)
 	}
 	mode, modeErr := lib.migMode(handle)
+	if lib.isLost(handle) {
+		return Card{}, nvml.ERROR_GPU_IS_LOST
+	}
 	for _, err := range []error{uuidErr, minorErr, pciErr, modeErr} {
 		if err != nil && !lacking(err) {
 			return Card{}, err

@@ -1,7 +1,9 @@
 package probe
 
 import (
+	"cmp"
 	"errors"
+	"maps"
 	"time"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
@@ -12,43 +14,64 @@ import (
 // heartbeat is how often a watch looks for GPUs that have gone with no event.
 const heartbeat = 2 * time.Second
 
-// watch returns only with an error. A card that has no events is still looked for.
-func (s *server) watch(request Request) error {
+// isLost makes a call that has to reach the card.
+func (lib library) isLost(card nvml.Device) bool {
+	_, err := call(lib, "nvmlDeviceGetMemoryInfo", card.GetMemoryInfo)
+	return errors.Is(err, nvml.ERROR_GPU_IS_LOST)
+}
+
+// watch never returns. A card that gives no events costs only its own, and is still looked for.
+func (s *server) watch(request Request) {
 	send := func(event Event) { s.reply(request, Reply{Event: event}, nil) }
-	set, err := call(s.library, "nvmlEventSetCreate", s.EventSetCreate)
-	if err != nil && !lacking(err) {
-		return err
-	}
-	cards, listening := map[string]nvml.Device{}, false
+	cards := map[string]nvml.Device{}
 	for _, uuid := range request.Watch {
-		card, err := s.byUUID(uuid)
-		if err != nil {
+		if card, err := s.byUUID(uuid); err == nil {
+			cards[uuid] = card
+		} else if errors.Is(err, nvml.ERROR_GPU_IS_LOST) {
 			send(Event{GPU: uuid, Kind: device.FaultLost})
-			continue
-		}
-		cards[uuid] = card
-		supported, err := call(s.library, "nvmlDeviceGetSupportedEventTypes", card.GetSupportedEventTypes)
-		if wanted := supported & (nvml.EventTypeXidCriticalError | nvml.EventTypeDoubleBitEccError); set != nil && wanted != 0 {
-			err = s.do("nvmlDeviceRegisterEvents", func() nvml.Return { return card.RegisterEvents(wanted, set) })
-			listening = listening || err == nil
-		}
-		if err != nil && !lacking(err) && !errors.Is(err, nvml.ERROR_GPU_IS_LOST) {
-			return err
+		} else {
+			send(Event{GPU: uuid, Deaf: err.Error()})
 		}
 	}
+	set := s.listen(maps.Clone(cards), send)
 	for {
 		send(Event{})
 		for end := time.Now().Add(heartbeat); time.Now().Before(end); {
-			if !listening || !s.awaitEvent(set, cards, send) {
+			if set == nil || !s.awaitEvent(set, cards, send) {
 				time.Sleep(time.Until(end))
 			}
 		}
 		for uuid, card := range cards {
-			if _, err := call(s.library, "nvmlDeviceGetMemoryInfo", card.GetMemoryInfo); errors.Is(err, nvml.ERROR_GPU_IS_LOST) {
+			if s.isLost(card) {
 				send(Event{GPU: uuid, Kind: device.FaultLost})
+				delete(cards, uuid)
 			}
 		}
 	}
+}
+
+// listen returns nil if no card gives events. A failed registration may spoil the set, so that is made anew without the card.
+func (s *server) listen(cards map[string]nvml.Device, send func(Event)) nvml.EventSet {
+	if len(cards) == 0 {
+		return nil
+	}
+	set, setErr := call(s.library, "nvmlEventSetCreate", s.EventSetCreate)
+	for uuid, card := range cards {
+		supported, err := call(s.library, "nvmlDeviceGetSupportedEventTypes", card.GetSupportedEventTypes)
+		if err = cmp.Or(setErr, err); err == nil {
+			err = s.do("nvmlDeviceRegisterEvents", func() nvml.Return {
+				return card.RegisterEvents(supported&(nvml.EventTypeXidCriticalError|nvml.EventTypeDoubleBitEccError), set)
+			})
+		}
+		if err != nil {
+			send(Event{GPU: uuid, Deaf: err.Error()})
+			if delete(cards, uuid); setErr == nil {
+				_ = s.do("nvmlEventSetFree", set.Free)
+			}
+			return s.listen(cards, send)
+		}
+	}
+	return set
 }
 
 // awaitEvent reports whether there was one. The wait itself may fail at once, as when a GPU is lost.

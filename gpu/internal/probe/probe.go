@@ -110,6 +110,8 @@ type Event struct {
 	GPU  string           `json:"gpu"`
 	Kind device.FaultKind `json:"kind"`
 	XID  uint64           `json:"xid,omitempty"`
+	// Deaf, in place of a Kind, says why the GPU's events cannot be had.
+	Deaf string `json:"deaf,omitempty"`
 }
 
 // The failures that callers tell apart.

@@ -26,7 +26,7 @@ func Serve(path string, in io.Reader, out io.Writer) error {
 		var request Request
 		switch err := requests.Decode(&request); {
 		case err == nil && request.Op == watch:
-			go func() { s.reply(request, Reply{}, s.watch(request)) }()
+			go s.watch(request)
 		case err == nil:
 			working.Go(func() {
 				reply, err := s.serve(request)
