@@ -16,7 +16,7 @@ ENV := . hack/env.sh &&
 BUILD := go build -ldflags '-s -w -X main.version=$(VERSION) -X main.commit=$(COMMIT) -extldflags=-Wl,-z,lazy'
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test lint build image push manifests soak test-hardware release test-release vulncheck FORCE
+.PHONY: help demo test lint build image push manifests soak bench scale test-hardware release test-release vulncheck FORCE
 .SECONDARY:
 
 help: ## List the targets
@@ -30,6 +30,12 @@ test: ## Run the unit, integration and end-to-end tests (the last need root)
 
 soak: ## Churn pods under faults in the lab: DURATION=20m SEED=1 (needs root)
 	@hack/test.sh soak $(or $(DURATION),20m) $(or $(SEED),1)
+
+bench: build dist/gpugraft-$(HOST_ARCH).tar ## Time the driver on one node in the lab, beside NVIDIA's with PEER=DIR: ONLY=prepare,hook (needs root)
+	@hack/measure.sh bench -image=dist/gpugraft-$(HOST_ARCH).tar $(if $(PEER),'-peer=$(PEER)') $(ONLY:%=-only=%)
+
+scale: build ## Count the API load of many drivers in the lab, and time the allocator: NODES=100 (needs root)
+	@hack/measure.sh scale $(NODES:%=-nodes=%)
 
 test-hardware: dist/hardware ## Run nvidia-smi and a CUDA kernel in containers, on this machine's GPUs (needs root)
 	@dist/hardware/check.sh

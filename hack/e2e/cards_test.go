@@ -97,7 +97,7 @@ func published(ctx context.Context) (devices []resourceapi.Device, err error) {
 }
 
 func on(gpu sim.GPU, devices []resourceapi.Device) []resourceapi.Device {
-	return slices.DeleteFunc(slices.Clone(devices), func(d resourceapi.Device) bool { return !strings.HasPrefix(d.Name, deviceName(gpu.PCIAddress)) })
+	return slices.DeleteFunc(slices.Clone(devices), func(d resourceapi.Device) bool { return !strings.HasPrefix(d.Name, sim.DeviceName(gpu.PCIAddress)) })
 }
 
 // usable leaves out monitors, and what is tainted.
@@ -154,7 +154,7 @@ var partitionName = regexp.MustCompile(`^-mig-(\dc-)?(\dg)-(\d+gb)(-me)?-(\d)(?:
 // uuidOf tells from the simulated hardware what a device's name stands for, or returns "".
 func uuidOf(kernel *sim.Kernel, device string) string {
 	for i, gpu := range kernel.GPUs {
-		rest, ok := strings.CutPrefix(device, deviceName(gpu.PCIAddress))
+		rest, ok := strings.CutPrefix(device, sim.DeviceName(gpu.PCIAddress))
 		if ok && rest == "" {
 			return gpu.UUID
 		}

@@ -74,7 +74,7 @@ func TestM7FatalXIDWithdrawsTheGPUUntilItHasRecovered(t *testing.T) {
 	assert.Less(t, time.Since(began), 5*time.Second)
 	assert.Equal(t, "GPUUnhealthy", s.event("tenant", "XID 119").Reason)
 	s.offers(sound, 1)
-	s.measures(fmt.Sprintf(`gpugraft_gpu_fault{UUID="%s",device="%s",kind="xid"}`, sick.UUID, deviceName(sick.PCIAddress)), 1)
+	s.measures(fmt.Sprintf(`gpugraft_gpu_fault{UUID="%s",device="%s",kind="xid"}`, sick.UUID, sim.DeviceName(sick.PCIAddress)), 1)
 
 	s.killDriver()
 	s.driverReady()
@@ -123,7 +123,7 @@ func TestOperatorLeavesOutQuarantinesAndClearsWithNoRestart(t *testing.T) {
 	}
 	assert.Contains(t, s.runbook("A GPU is unhealthy", "GPU="+gpus[0].UUID), "is cleared")
 	s.offers(gpus[0], 1)
-	s.measures(fmt.Sprintf(`gpugraft_gpu_healthy{UUID="%s",device="%s"}`, gpus[0].UUID, deviceName(gpus[0].PCIAddress)), 1)
+	s.measures(fmt.Sprintf(`gpugraft_gpu_healthy{UUID="%s",device="%s"}`, gpus[0].UUID, sim.DeviceName(gpus[0].PCIAddress)), 1)
 	_, err := kubectl(t.Context(), "", "--namespace", lab.Namespace, "exec", "daemonset/gpugraft", "--", "gpugraft", "clear", "9")
 	assert.ErrorContains(t, err, "this node has no GPU 9")
 	assert.Equal(t, driver.id, s.driver().id)

@@ -69,7 +69,7 @@ func TestStatusAndMetricsSayWhoHasWhichPartition(t *testing.T) {
 		Namespace: s.namespace, Name: claim, Request: "whole", State: "prepared", TimeSlice: "Long",
 		Containers: []status.Container{{Pod: "tenant", Name: "a", ID: s.running(p, "a").id}},
 	}}, got.GPUs[0].Claims)
-	name := deviceName(kernel.GPUs[1].PCIAddress) + "-mig-3g-20gb-4"
+	name := sim.DeviceName(kernel.GPUs[1].PCIAddress) + "-mig-3g-20gb-4"
 	assert.Equal(t, []status.Partition{{Name: name, UUID: uuid, Profile: "3g.20gb", HandMade: true, Claims: []status.Claim{{
 		Namespace: s.namespace, Name: claim, Request: "part", State: "prepared",
 		Containers: []status.Container{{Pod: "tenant", Name: "b", ID: s.running(p, "b").id}},

@@ -57,6 +57,7 @@ func TestR2StallsHarmNeitherTheConnectionNorOtherContainers(t *testing.T) {
 
 	assert.Equal(t, gpus, s.reports(p, "main", 3)[2].GPUs)
 	assert.Contains(t, s.record(p, audit.Refuse).Reason, "audit")
+	require.NoError(t, node.Signal(t.Context(), lab.APIServer, "CONT"))
 	assert.Regexp(t, s.namespace+`/both .*without an audit record`, s.runbook("Containers are refused"))
 	assert.Contains(t, s.runbook("The hook is slow"), `gpugraft_hook_duration_seconds_sum{outcome="refused"}`)
 	assert.Equal(t, driver.id, s.driver().id)

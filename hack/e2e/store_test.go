@@ -69,7 +69,6 @@ func TestS1DamagedRecordsAreSetAsideAndRebuilt(t *testing.T) {
 
 	_, other := s.run("other", "gpu")
 	s.event(lab.NodeName, filepath.Base(s.claimFile(pods["zeroed"])))
-	assert.Contains(t, s.runbook("Records are damaged"), "has been set aside")
 	for how, p := range pods {
 		file := s.claimFile(p)
 		assert.Equal(t, "DamagedRecord", s.event(lab.NodeName, filepath.Base(file)).Reason)
@@ -87,6 +86,7 @@ func TestS1DamagedRecordsAreSetAsideAndRebuilt(t *testing.T) {
 		assert.Empty(t, s.records(p, audit.Stop), "nothing was torn down")
 		s.crash(p, "main")
 	}
+	assert.Contains(t, s.runbook("Records are damaged"), "has been set aside")
 	for _, p := range pods {
 		assert.Equal(t, s.gpus(p, "main"), s.reports(p, "main", 2)[1].GPUs)
 	}
@@ -186,7 +186,14 @@ func TestS5LivingHolderIsNamedAndWaitedFor(t *testing.T) {
 	restore := s.removeDriver()
 	s.forceDelete(old)
 	s.released()
-	restore()
+	driver := restore()
+	// After a Prepare that found no plugin, the kubelet would wait a minute.
+	s.eventually(func(ctx context.Context) error {
+		if body, err := driver.get(ctx, "/readyz"); body == "" || strings.Contains(body, "kubelet") {
+			return errors.Join(err, errors.New("the kubelet has not registered the driver"))
+		}
+		return nil
+	})
 
 	s.template("same", oneGPU(hasUUID(gpus[0])))
 	next := s.start(pod("next", container("main", stay, "same")))

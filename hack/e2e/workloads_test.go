@@ -175,10 +175,6 @@ func allocated(ctx context.Context, p *corev1.Pod, c corev1.Container) ([]string
 	return uuids, nil
 }
 
-func deviceName(pciAddress string) string {
-	return "gpu-" + strings.NewReplacer(":", "-", ".", "-").Replace(pciAddress)
-}
-
 func reportsOf(podUID, container string) ([]evidence.Report, error) {
 	return evidence.ReadLines[evidence.Report](node.NodePath(reportsDir + "/" + podUID + "." + container))
 }

@@ -40,6 +40,10 @@ const (
 	Checkout = home + "/checkout"
 	// Chart is the chart in that copy.
 	Chart = Checkout + "/deploy/helm/gpugraft"
+	// AdminKubeconfig, SimHome and DriverHome are for programs that run on the node.
+	AdminKubeconfig = home + "/etc/admin.kubeconfig"
+	SimHome         = home + "/sim"
+	DriverHome      = "/run/nvidia/driver"
 	// The API server has the address of the kubernetes Service, so pods need no kube-proxy.
 	apiAddress  = "10.96.0.1"
 	nodeAddress = "10.97.0.1"
@@ -143,7 +147,7 @@ func (l *Lab) Command(ctx context.Context, args ...string) *exec.Cmd {
 			cmd.Env = append(cmd.Env, variable)
 		}
 	}
-	cmd.Env = append(cmd.Env, "PATH="+home+"/bin:"+os.Getenv("PATH"), "KUBECONFIG="+home+"/etc/admin.kubeconfig", "KUBECACHEDIR="+home+"/tmp/kubectl",
+	cmd.Env = append(cmd.Env, "PATH="+home+"/bin:"+os.Getenv("PATH"), "KUBECONFIG="+AdminKubeconfig, "KUBECACHEDIR="+home+"/tmp/kubectl",
 		"HELM_CACHE_HOME="+home+"/tmp/helm", "HELM_CONFIG_HOME="+home+"/tmp/helm", "HELM_DATA_HOME="+home+"/tmp/helm")
 	return cmd
 }

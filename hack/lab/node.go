@@ -100,7 +100,7 @@ func (l *Lab) setUpMounts(opts Options) error {
 			return checkout.WriteFiles("/run", map[string]string{"lab/": "", "nvidia/driver/": "", "clean/proc/": "", "clean/sys/": "", "clean/bare-sys/": ""})
 		},
 		func() error {
-			return errors.Join(bind(handles[l.Dir], home), bind(handles[opts.DriverRoot], "/run/nvidia/driver"))
+			return errors.Join(bind(handles[l.Dir], home), bind(handles[opts.DriverRoot], DriverHome))
 		},
 		func() error { return errors.Join(bind(home+"/var/lib", "/var/lib"), bind(home+"/var/log", "/var/log")) },
 		func() error { return errors.Join(unmount("/proc"), unmount("/sys")) },
@@ -187,7 +187,7 @@ func coverSysctls() error {
 // showSimulatedKernel puts the simulated module's files where the real one has
 // them. In /sys, what they would cover stays reachable through links.
 func showSimulatedKernel() error {
-	const sim = home + "/sim"
+	const sim = SimHome
 	for _, name := range []string{"/proc/devices", "/proc/driver", "/proc/sys/kernel/random/boot_id"} {
 		if err := bind(sim+name, name); err != nil {
 			return err

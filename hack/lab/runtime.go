@@ -20,7 +20,7 @@ const SandboxHandler = "runsc"
 
 // simStateMount stands for the kernel, which every container shares. It is
 // writable in all of them, since the library decides who may change a card.
-var simStateMount = specs.Mount{Source: home + "/sim", Destination: sim.RootMount, Type: "bind", Options: []string{"bind", "rw"}}
+var simStateMount = specs.Mount{Source: SimHome, Destination: sim.RootMount, Type: "bind", Options: []string{"bind", "rw"}}
 
 // containerRuntime is how the lab runs one runtime. NRI is left at its defaults, unless those have it off.
 type containerRuntime struct {

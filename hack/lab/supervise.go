@@ -96,6 +96,9 @@ func (l *Lab) Kill(ctx context.Context, signal, pid string) error {
 
 // Stop kills a component, and keeps it from starting again.
 func (l *Lab) Stop(ctx context.Context, component string) error {
+	if _, err := os.Stat(l.path("etc/commands", component)); err != nil {
+		return fmt.Errorf("the lab has no component %q: %w", component, err)
+	}
 	if err := os.WriteFile(l.path("hold", component), nil, 0o644); err != nil {
 		return err
 	}

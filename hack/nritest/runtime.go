@@ -30,8 +30,9 @@ type Runtime struct {
 	// IgnoreStartErrors makes it start a container that a plugin refuses, as CRI-O does.
 	IgnoreStartErrors bool
 
-	t   *testing.T
+	ctx context.Context
 	nri *adaptation.Adaptation
+	cri *grpc.Server
 
 	mu         sync.Mutex
 	created    int
@@ -42,20 +43,29 @@ type Runtime struct {
 // New starts a runtime that lasts as long as the test.
 func New(t *testing.T) *Runtime {
 	t.Helper()
-	dir := ShortTempDir(t)
-	r := &Runtime{
-		NRISocket: filepath.Join(dir, "nri.sock"), CRISocket: filepath.Join(dir, "cri.sock"),
-		t: t, pods: map[string]*api.PodSandbox{}, containers: map[string]*api.Container{},
-	}
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", r.CRISocket)
+	r, err := Listen(t.Context(), ShortTempDir(t))
 	require.NoError(t, err)
-	server := grpc.NewServer()
-	runtimeapi.RegisterRuntimeServiceServer(server, &criServer{runtime: r})
-	go func() { _ = server.Serve(listener) }()
-	r.startNRI()
-	t.Cleanup(func() { server.Stop(); r.nri.Stop() })
+	t.Cleanup(r.Close)
 	return r
 }
+
+// Listen starts a runtime with its sockets in dir.
+func Listen(ctx context.Context, dir string) (*Runtime, error) {
+	r := &Runtime{
+		NRISocket: filepath.Join(dir, "nri.sock"), CRISocket: filepath.Join(dir, "cri.sock"),
+		ctx: ctx, cri: grpc.NewServer(), pods: map[string]*api.PodSandbox{}, containers: map[string]*api.Container{},
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", r.CRISocket)
+	if err != nil {
+		return nil, err
+	}
+	runtimeapi.RegisterRuntimeServiceServer(r.cri, &criServer{runtime: r})
+	go func() { _ = r.cri.Serve(listener) }()
+	return r, r.startNRI()
+}
+
+// Close ends the runtime.
+func (r *Runtime) Close() { r.cri.Stop(); r.nri.Stop() }
 
 // ShortTempDir returns a folder whose path leaves room for a socket's name.
 func ShortTempDir(t *testing.T) string {
@@ -66,7 +76,7 @@ func ShortTempDir(t *testing.T) string {
 	return dir
 }
 
-func (r *Runtime) startNRI() {
+func (r *Runtime) startNRI() (err error) {
 	synchronize := func(ctx context.Context, plugin adaptation.SyncCB) error {
 		pods, containers := r.snapshot()
 		_, err := plugin(ctx, pods, slices.DeleteFunc(containers, func(c *api.Container) bool { return c.GetState() == api.ContainerState_CONTAINER_STOPPED }))
@@ -74,11 +84,12 @@ func (r *Runtime) startNRI() {
 	}
 	update := func(context.Context, []*api.ContainerUpdate) ([]*api.ContainerUpdate, error) { return nil, nil }
 	none := filepath.Join(filepath.Dir(r.NRISocket), "none")
-	var err error
 	r.nri, err = adaptation.New("test", "1.0", synchronize, update,
 		adaptation.WithSocketPath(r.NRISocket), adaptation.WithPluginPath(none), adaptation.WithPluginConfigPath(none))
-	require.NoError(r.t, err)
-	require.NoError(r.t, r.nri.Start())
+	if err != nil {
+		return err
+	}
+	return r.nri.Start()
 }
 
 func (r *Runtime) snapshot() (pods []*api.PodSandbox, containers []*api.Container) {
@@ -109,6 +120,12 @@ func (r *Runtime) change(id string, f func(*api.Container)) (*api.PodSandbox, *a
 
 // Create makes a container in a pod, and returns its ID and the plugins' adjustment.
 func (r *Runtime) Create(pod *api.PodSandbox, container *api.Container) (string, *api.ContainerAdjustment, error) {
+	id, adjustment, _, err := r.TimedCreate(pod, container)
+	return id, adjustment, err
+}
+
+// TimedCreate is Create, and also returns how long NRI took.
+func (r *Runtime) TimedCreate(pod *api.PodSandbox, container *api.Container) (string, *api.ContainerAdjustment, time.Duration, error) {
 	defer r.nri.BlockPluginSync().Unblock()
 	pod, container = proto.CloneOf(pod), proto.CloneOf(container)
 	r.mu.Lock()
@@ -122,28 +139,30 @@ func (r *Runtime) Create(pod *api.PodSandbox, container *api.Container) (string,
 
 	// The runtime side applies each plugin's edits to the container of the request.
 	request := &api.CreateContainerRequest{Pod: proto.CloneOf(pod), Container: container}
-	response, err := r.nri.CreateContainer(r.t.Context(), request)
+	began := time.Now()
+	response, err := r.nri.CreateContainer(r.ctx, request)
+	took := time.Since(began)
 	if err != nil {
-		return "", nil, err
+		return "", nil, took, err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	container.State = api.ContainerState_CONTAINER_CREATED
 	r.containers[container.GetId()] = container
-	return container.GetId(), response.GetAdjust(), nil
+	return container.GetId(), response.GetAdjust(), took, nil
 }
 
 // Start runs a container, unless a plugin refuses.
 func (r *Runtime) Start(id string) error {
 	defer r.nri.BlockPluginSync().Unblock()
 	pod, container := r.change(id, func(*api.Container) {})
-	if err := r.nri.StartContainer(r.t.Context(), &api.StartContainerRequest{Pod: pod, Container: container}); err != nil && !r.IgnoreStartErrors {
+	if err := r.nri.StartContainer(r.ctx, &api.StartContainerRequest{Pod: pod, Container: container}); err != nil && !r.IgnoreStartErrors {
 		return errors.Join(err, r.stop(id, 128))
 	}
 	pod, container = r.change(id, func(c *api.Container) {
 		c.State, c.StartedAt = api.ContainerState_CONTAINER_RUNNING, time.Now().UnixNano()
 	})
-	return r.nri.PostStartContainer(r.t.Context(), &api.PostStartContainerRequest{Pod: pod, Container: container})
+	return r.nri.PostStartContainer(r.ctx, &api.PostStartContainerRequest{Pod: pod, Container: container})
 }
 
 // Exit ends a container with the given status.
@@ -164,7 +183,7 @@ func exit(c *api.Container, status int32) {
 
 // AnnounceStop tells the plugins of a stop that did not happen.
 func (r *Runtime) AnnounceStop(pod *api.PodSandbox, container *api.Container) error {
-	_, err := r.nri.StopContainer(r.t.Context(), &api.StopContainerRequest{Pod: pod, Container: container})
+	_, err := r.nri.StopContainer(r.ctx, &api.StopContainerRequest{Pod: pod, Container: container})
 	return err
 }
 

@@ -41,6 +41,11 @@ type GPU struct {
 	NVSwitch    bool
 }
 
+// DeviceName returns what the driver should call the card at a PCI address.
+func DeviceName(pciAddress string) string {
+	return "gpu-" + strings.NewReplacer(":", "-", ".", "-").Replace(pciAddress)
+}
+
 // ParseGPUs turns "H100:8" or "A100+MIG+BRIDGE:2,L4:1" into cards. Two share each PCIe
 // root, and minors run against the indexes, so that code which confuses the two fails.
 func ParseGPUs(spec string) ([]GPU, error) {

@@ -58,6 +58,10 @@ func run() error {
 			RunE: func(cmd *cobra.Command, args []string) error { return execute(cmd.Context(), l, args) },
 		},
 		&cobra.Command{
+			Use: "stop COMPONENT", Short: "Stop the kubelet, the runtime, kube-scheduler or another of the node's programs", Args: cobra.ExactArgs(1),
+			RunE: func(cmd *cobra.Command, args []string) error { return l.Stop(cmd.Context(), args[0]) },
+		},
+		&cobra.Command{
 			Use: "down", Short: "End all that up started, and remove its state", Args: cobra.NoArgs,
 			RunE: func(*cobra.Command, []string) error { return l.Down() },
 		},

@@ -51,6 +51,12 @@ int nvmlInit_v2(void)
 	return NVML_SUCCESS;
 }
 
+int nvmlInitWithFlags(unsigned flags)
+{
+	(void)flags;
+	return nvmlInit_v2();
+}
+
 int nvmlShutdown(void)
 {
 	ENTER_LIBRARY();
@@ -87,6 +93,15 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
 	ENTER(found, WHOLE_GPU);
 	*device = found;
 	return NVML_SUCCESS;
+}
+
+int nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index)
+{
+	ENTER(device, WHOLE_GPU);
+	for (*index = 0; *index < (unsigned)gpu_count; ++*index)
+		if (gpus[*index] == device->gpu)
+			return NVML_SUCCESS;
+	return NVML_ERROR_INVALID_ARGUMENT;
 }
 
 static nvmlDevice_t find_uuid(const char *wanted)

@@ -1,0 +1,123 @@
+package hollow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+
+	"github.com/containerd/nri/pkg/api"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/gpugraft/gpugraft/hack/internal/checkout"
+	"github.com/gpugraft/gpugraft/hack/lab"
+	"github.com/gpugraft/gpugraft/hack/nritest"
+	"github.com/gpugraft/gpugraft/hack/sim"
+)
+
+// Node is a place for one driver.
+type Node struct {
+	Name, Dir string
+	Kernel    *sim.Kernel
+	// Runtime is nil on a node that has the lab's own.
+	Runtime *nritest.Runtime
+	// Plugin is nil until Start.
+	*Plugin
+	hostRoot string
+}
+
+// NewNode makes a node with the cards of a spec such as "H100:8". With no spec it
+// has the lab's cards and runtime. Its driver will reach the API server through server.
+func (c *Cluster) NewNode(ctx context.Context, name, gpus string, server *rest.Config) (*Node, error) {
+	n := &Node{Name: name, Dir: filepath.Join(c.Dir, name), hostRoot: "/"}
+	object, err := c.AddNode(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(checkout.WriteFiles(n.Dir, map[string]string{"plugins_registry/": "", "root/": ""}), c.writeKubeconfig(ctx, object, server, n.Path("kubeconfig"))); err != nil {
+		return nil, err
+	}
+	if gpus == "" {
+		n.Kernel, err = sim.OpenKernel(lab.SimHome)
+		if err == nil {
+			n.Kernel.Root = lab.SimHome
+		}
+		return n, err
+	}
+	n.hostRoot = n.Path("root")
+	if n.Kernel, err = sim.NewKernel(n.hostRoot, gpus); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(n.Kernel.Load(), checkout.Run(exec.CommandContext(ctx, "cp", "-a", lab.DriverHome+"/usr", n.hostRoot))); err != nil {
+		return nil, err
+	}
+	n.Runtime, err = nritest.Listen(ctx, n.hostRoot)
+	return n, err
+}
+
+// Path returns a file in the node's folder.
+func (n *Node) Path(name string) string { return filepath.Join(n.Dir, name) }
+
+// RunDir is on a tmpfs, as on a real node.
+func (n *Node) RunDir() string { return filepath.Join("/run", filepath.Base(filepath.Dir(n.Dir)), n.Name) }
+
+// Env is what a process needs to find the node's simulated cards.
+func (n *Node) Env() []string { return []string{sim.StateVariable + "=" + n.Kernel.StateDir()} }
+
+// Start runs `gpugraft run` with its defaults and the given flags, and registers it.
+func (n *Node) Start(ctx context.Context, binary string, flags ...string) error {
+	if n.Runtime != nil {
+		flags = append(flags, "--nri-socket=/"+filepath.Base(n.Runtime.NRISocket), "--cri-socket=/"+filepath.Base(n.Runtime.CRISocket))
+	}
+	process, err := Spawn(ctx, n.Path("log"), n.Env(), slices.Concat([]string{
+		binary, "run", "--node-name=" + n.Name, "--kubeconfig=" + n.Path("kubeconfig"), "--host-root=" + n.hostRoot, "--kubelet-dir=" + n.Dir,
+		"--state-dir=" + n.Path("state"), "--run-dir=" + n.RunDir(), "--audit-log=" + n.Path("audit/audit.jsonl"), "--http-address=127.0.0.1:0",
+	}, flags)...)
+	if err == nil {
+		n.Plugin, err = Register(ctx, process, n.Path("plugins_registry"))
+	}
+	return err
+}
+
+// Close ends the driver and the runtime.
+func (n *Node) Close() {
+	n.Stop()
+	if n.Runtime != nil {
+		n.Runtime.Close()
+	}
+}
+
+// Describe returns a pod and its first container as a runtime shows them to NRI,
+// with the variables and mounts that the kubelet and containerd give any container.
+func Describe(pod *corev1.Pod) (*api.PodSandbox, *api.Container) {
+	container := &api.Container{
+		Name: pod.Spec.Containers[0].Name, Args: []string{"sleep", "3600"}, Env: []string{"PATH=/usr/bin", "HOSTNAME=" + pod.Name},
+		Annotations: map[string]string{"io.kubernetes.cri.image-name": pod.Spec.Containers[0].Image, "io.kubernetes.cri.sandbox-uid": string(pod.UID)},
+		Linux:       &api.LinuxContainer{Resources: &api.LinuxResources{Devices: []*api.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}}},
+	}
+	for _, name := range []string{"SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_HTTPS", "PORT", "PORT_443_TCP", "PORT_443_TCP_PROTO", "PORT_443_TCP_PORT", "PORT_443_TCP_ADDR"} {
+		container.Env = append(container.Env, "KUBERNETES_"+name+"=tcp://10.96.0.1:443")
+	}
+	for _, path := range []string{
+		"/proc", "/dev", "/dev/pts", "/dev/mqueue", "/sys", "/sys/fs/cgroup", "/etc/hosts", "/dev/termination-log", "/etc/hostname",
+		"/etc/resolv.conf", "/dev/shm", "/var/run/secrets/kubernetes.io/serviceaccount",
+	} {
+		container.Mounts = append(container.Mounts, &api.Mount{Destination: path, Type: "bind", Source: "/var/lib/kubelet/pods/" + string(pod.UID) + path, Options: []string{"rbind", "rprivate", "rw"}})
+	}
+	return &api.PodSandbox{Namespace: pod.Namespace, Name: pod.Name, Uid: string(pod.UID), Labels: pod.Labels}, container
+}
+
+// CheckGPUs returns an error unless an adjustment has the nodes of exactly the named whole GPUs.
+func (n *Node) CheckGPUs(adjustment *api.ContainerAdjustment, devices ...string) error {
+	for _, gpu := range n.Kernel.GPUs {
+		path := fmt.Sprint("/dev/nvidia", gpu.Minor)
+		given := slices.ContainsFunc(adjustment.GetLinux().GetDevices(), func(d *api.LinuxDevice) bool { return d.GetPath() == path })
+		if given != slices.Contains(devices, sim.DeviceName(gpu.PCIAddress)) {
+			return fmt.Errorf("a container on %s with the devices %v has %s: %t", n.Name, devices, path, given)
+		}
+	}
+	return nil
+}
