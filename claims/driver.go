@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -52,6 +51,8 @@ type Options struct {
 	// InstanceID is the UID of the driver's pod. Without one, the second instance
 	// of a rollout waits for the first to exit before it registers.
 	InstanceID string
+	// DaemonSet, as NAMESPACE/NAME, tells a first start how many others there are, so that they can spread out.
+	DaemonSet string
 	// KubeletDir has the same path here and on the node.
 	KubeletDir string
 	// StateDir holds the store.
@@ -137,6 +138,7 @@ func (d *Driver) Run(ctx context.Context, runtime Runtime) error {
 	close(d.running)
 	d.broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: d.opts.Client.CoreV1().Events("")})
 	defer d.broadcaster.Shutdown()
+	d.awaitSlot(ctx)
 
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
@@ -211,7 +213,7 @@ func (d *Driver) InMaintenance() bool {
 			}
 		}
 	}
-	return d.Cordoned() && !slices.ContainsFunc(d.holders(), func(holder device.Holder) bool { return !holder.AdminAccess })
+	return d.Cordoned() && len(d.holders(func(h *device.Holder) bool { return !h.AdminAccess })) == 0
 }
 
 // Warn puts a warning Event on a pod, in the background.

@@ -23,7 +23,8 @@ type hardware interface {
 	Collect(ctx context.Context, demand device.Demand) error
 	Processes(d device.Device) ([]device.Process, error)
 	RetireSupervisor(end func() error) error
-	// These two never wait for NVML.
+	// These three never wait for NVML.
+	Fits(uses []device.Use) bool
 	Grant(uses []device.Use, container device.Container) (device.Edits, error)
 	PartitionNodes(d device.Device) ([]string, error)
 }
@@ -49,6 +50,7 @@ func (wholeOnly) Prepare(_ context.Context, uses []device.Use) ([]device.Use, er
 	return uses, nil
 }
 
+func (wholeOnly) Fits([]device.Use) bool                                     { return false }
 func (wholeOnly) Release(context.Context, []device.Use, device.Demand) error { return nil }
 func (wholeOnly) Collect(context.Context, device.Demand) error               { return nil }
 func (wholeOnly) RetireSupervisor(end func() error) error                    { return end() }

@@ -72,7 +72,7 @@ func (d *Driver) ailments() map[tenancy]ailment {
 
 // watchPartitions notes the prepared partitions that have been destroyed, until ctx ends.
 func (d *Driver) watchPartitions(ctx context.Context) {
-	for deadline.Sleep(ctx, partitionsInterval) {
+	for deadline.Tick(ctx, partitionsInterval) {
 		inventory, _ := d.opts.GPUs.Inventory()
 		lost := map[tenancy]string{}
 		for _, t := range d.tenancies() {
@@ -107,7 +107,7 @@ func (d *Driver) keepWarning(ctx context.Context) {
 		warned map[tenancy]ailment
 		faults map[string]device.Fault
 	)
-	for deadline.Sleep(ctx, healthInterval) {
+	for deadline.Tick(ctx, healthInterval) {
 		now := d.ailments()
 		for t, ill := range now {
 			if ill != (ailment{}) && ill != warned[t] {
@@ -131,7 +131,7 @@ func (p plugin) WatchHealthStatus(ctx context.Context, reports chan<- kubeletplu
 		last map[string]string
 		sent time.Time
 	)
-	for ; ctx.Err() == nil; deadline.Sleep(ctx, healthInterval) {
+	for ; ctx.Err() == nil; deadline.Tick(ctx, healthInterval) {
 		messages := map[string]string{}
 		for t, ill := range p.ailments() {
 			messages[t.device] = cmp.Or(messages[t.device], ill.message)

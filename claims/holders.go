@@ -19,26 +19,36 @@ const processesLimit = 2 * time.Second
 
 var errStillAllocated = errors.New("the API server says that it is still allocated")
 
-// holders is empty until Run has been called.
-func (d *Driver) holders() []device.Holder {
+// sifter is a Runtime that spares a Prepare the copy of a crowded node's holders.
+type sifter interface {
+	HoldersWhere(matches func(*device.Holder) bool) []device.Holder
+}
+
+// holders returns those that match, and none until Run has been called.
+func (d *Driver) holders(matches func(*device.Holder) bool) []device.Holder {
 	select {
 	case <-d.running:
-		return d.runtime.Holders()
 	default:
 		return nil
 	}
+	if runtime, ok := d.runtime.(sifter); ok {
+		return runtime.HoldersWhere(matches)
+	}
+	return slices.DeleteFunc(d.runtime.Holders(), func(h device.Holder) bool { return !matches(&h) })
 }
 
 // held reports whether a living container has a device of the claim.
 func (d *Driver) held(claimUID string) bool {
-	return slices.ContainsFunc(d.holders(), func(holder device.Holder) bool { return holder.ClaimUID == claimUID })
+	return len(d.holders(func(h *device.Holder) bool { return h.ClaimUID == claimUID })) > 0
 }
 
 // contested returns a device of b's that a cannot be prepared beside, or "".
-func contested(a, b store.Claim) string {
-	for _, theirs := range b.Devices {
-		if slices.ContainsFunc(a.Uses(), theirs.Conflicts) {
-			return theirs.Name
+func contested(a, b *store.Claim) string {
+	for i := range b.Devices {
+		for j := range a.Devices {
+			if theirs := &b.Devices[i]; theirs.Conflicts(a.Devices[j].Use) {
+				return theirs.Name
+			}
 		}
 	}
 	return ""
@@ -55,10 +65,9 @@ func (d *Driver) checkHolders(record store.Claim) error {
 	inventory, _ := d.opts.GPUs.Inventory()
 	wanted := record.Uses()
 	cards := device.Cards(wanted)
-	for _, holder := range d.holders() {
-		if holder.ClaimUID == record.UID || !slices.Contains(cards, device.CardOf(holder.Device)) {
-			continue
-		}
+	for _, holder := range d.holders(func(h *device.Holder) bool {
+		return slices.Contains(cards, device.CardOf(h.Device)) && h.ClaimUID != record.UID
+	}) {
 		theirs, known := inventory.Device(holder.Device)
 		if known && slices.ContainsFunc(wanted, device.Use{Device: theirs, AdminAccess: holder.AdminAccess, Shared: holder.ShareID != ""}.Conflicts) {
 			return stillHeld(holder.Device, holder)
@@ -79,7 +88,7 @@ func (d *Driver) checkNodes(record store.Claim) error {
 			return passingError{err}
 		}
 		// A container that was given this very partition has them by right, as under a fellow share.
-		holders := slices.DeleteFunc(d.holders(), func(h device.Holder) bool { return !slices.Contains(h.Nodes, nodes[len(nodes)-1]) })
+		holders := d.holders(func(h *device.Holder) bool { return slices.Contains(h.Nodes, nodes[len(nodes)-1]) })
 		for _, holder := range holders {
 			if !holder.AdminAccess && !slices.ContainsFunc(holders, func(h device.Holder) bool { return h.Container.ID == holder.Container.ID && h.Device == prepared.Name }) {
 				return stillHeld("the instance ID of "+prepared.Name+", which a destroyed partition had,", holder)
@@ -93,20 +102,18 @@ func (d *Driver) checkNodes(record store.Claim) error {
 // The node's own programs are no tenants, and neither is admin access. If NVML
 // cannot tell, the runtime's word that no container holds the device has to do.
 func (d *Driver) checkProcesses(ctx context.Context, record store.Claim) error {
-	if !record.Pending || d.held(record.UID) {
+	exclusive := slices.DeleteFunc(record.Holding(), func(use device.Use) bool { return use.Shared })
+	if !record.Pending || len(exclusive) == 0 || d.held(record.UID) {
 		return nil
 	}
-	for _, wanted := range record.Holding() {
-		if wanted.Shared {
-			continue
-		}
+	for _, wanted := range exclusive {
 		processes, err := deadline.Run(ctx, processesLimit, func(context.Context) ([]device.Process, error) { return d.hardware.Processes(wanted.Device) })
 		if err != nil {
 			d.opts.Log.WithError(err).WithField("claim", record.String()).Warn("Cannot look for leftover processes")
 			return nil
 		}
 		for _, p := range processes {
-			admin := slices.ContainsFunc(d.holders(), func(h device.Holder) bool { return h.AdminAccess && h.Container.ID == p.ContainerID })
+			admin := len(d.holders(func(h *device.Holder) bool { return h.AdminAccess && h.Container.ID == p.ContainerID })) > 0
 			switch {
 			case p.Command == "":
 				return passingError{fmt.Errorf("%s still has the context of process %d, which has exited; if that lasts, reset the GPU", wanted.Name, p.PID)}

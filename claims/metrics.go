@@ -78,7 +78,7 @@ func (d deviceCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	// Two requests may give one device, and an old run of a container may not have been seen to stop.
 	seen := map[[8]string]bool{}
-	for _, holder := range d.holders() {
+	for _, holder := range d.holders(func(*device.Holder) bool { return true }) {
 		uuid, instance := holder.UUID, ""
 		if holder.ParentUUID != "" {
 			uuid = holder.ParentUUID

@@ -20,6 +20,7 @@ import (
 	"github.com/gpugraft/gpugraft/claims/internal/pools"
 	"github.com/gpugraft/gpugraft/claims/internal/rivals"
 	"github.com/gpugraft/gpugraft/internal/condition"
+	"github.com/gpugraft/gpugraft/internal/deadline"
 )
 
 const (
@@ -77,9 +78,9 @@ func (d *Driver) keepOffering(ctx context.Context) {
 	d.pins.checkAll(ctx) // Only its claims tell that a pod has a GPU from NVIDIA's driver.
 	for wait := surveyInterval; ; {
 		if err := o.decide(ctx); err == nil {
-			wait = surveyInterval
+			wait = deadline.Beat(surveyInterval)
 		} else {
-			wait = min(2*wait, maxOfferRetry)
+			wait = min(2*max(wait, surveyInterval), maxOfferRetry)
 		}
 		select {
 		case <-time.After(wait):

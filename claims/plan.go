@@ -45,7 +45,7 @@ func (d *Driver) plan(claim *resourceapi.ResourceClaim) (store.Claim, error) {
 	for i, use := range uses {
 		record.Devices = append(record.Devices, store.Device{Request: allocated.Results[i].Request, Use: use})
 	}
-	return record, disagreement(record, record)
+	return record, disagreement(&record, &record)
 }
 
 func (d *Driver) planUse(inventory device.Inventory, result resourceapi.DeviceRequestAllocationResult) (device.Use, error) {
@@ -77,10 +77,13 @@ func (d *Driver) planUse(inventory device.Inventory, result resourceapi.DeviceRe
 }
 
 // disagreement reports a setting that two claims want differently, on a GPU that they share.
-func disagreement(record, other store.Claim) error {
+func disagreement(record, other *store.Claim) error {
 	for _, ours := range record.Devices {
+		if ours.TimeSlice == "" {
+			continue
+		}
 		for _, theirs := range other.Devices {
-			if ours.Name == theirs.Name && ours.TimeSlice != "" && theirs.TimeSlice != "" && ours.TimeSlice != theirs.TimeSlice {
+			if ours.Name == theirs.Name && theirs.TimeSlice != "" && ours.TimeSlice != theirs.TimeSlice {
 				return fmt.Errorf("sharing.timeSlicingConfig.interval: the request %s wants %s, but a share of the claim %s has set %s to %s; a GPU has one time slice, so ask for that or for none",
 					ours.Request, ours.TimeSlice, other, ours.Name, theirs.TimeSlice)
 			}

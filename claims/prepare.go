@@ -40,10 +40,21 @@ func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 		return store.Claim{}, cmp.Or(d.checkHolders(planned), fmt.Errorf("containers would start without their GPU: %w", err))
 	}
 	record, err := d.reserve(ctx, claim, planned)
-	if err != nil || !record.Pending && d.lostPartition(record) == nil {
-		return record, err
+	if err == nil && (record.Pending || d.lostPartition(record) != nil) {
+		record, err = d.complete(ctx, record)
+	} else if err == nil && !record.PreparedAt.Equal(planned.PreparedAt) {
+		return record, nil // An earlier call has done it all.
 	}
+	if err != nil {
+		return store.Claim{}, err
+	}
+	d.opts.Log.WithFields(logrus.Fields{"claim": record.String(), "devices": len(record.Devices)}).Info("Prepared a claim")
+	d.reporter.add(claim)
+	return record, nil
+}
 
+// complete does the work on the hardware that a stored record still needs.
+func (d *Driver) complete(ctx context.Context, record store.Claim) (store.Claim, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), hardwareLimit)
 	defer cancel()
 	prepared, err := d.realise(ctx, record)
@@ -52,11 +63,8 @@ func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 	}
 	if err != nil {
 		d.rollBack(ctx, record)
-		return store.Claim{}, err
 	}
-	d.opts.Log.WithFields(logrus.Fields{"claim": record.String(), "devices": len(record.Devices)}).Info("Prepared a claim")
-	d.reporter.add(claim)
-	return prepared, nil
+	return prepared, err
 }
 
 // reserve returns the record that stands for an allocation, which may be an earlier call's.
@@ -67,10 +75,10 @@ func (d *Driver) reserve(ctx context.Context, claim *resourceapi.ResourceClaim, 
 			return record, err
 		}
 		if err := d.evict(ctx, *rival); err != nil {
-			if errors.Is(err, errStillAllocated) && contested(planned, *rival) == "" {
-				return store.Claim{}, disagreement(planned, *rival)
+			if errors.Is(err, errStillAllocated) && contested(&planned, rival) == "" {
+				return store.Claim{}, disagreement(&planned, rival)
 			}
-			return store.Claim{}, passingError{fmt.Errorf("%s is still prepared for the claim %s: %w", cmp.Or(contested(planned, *rival), "a share"), rival, err)}
+			return store.Claim{}, passingError{fmt.Errorf("%s is still prepared for the claim %s: %w", cmp.Or(contested(&planned, rival), "a share"), rival, err)}
 		}
 	}
 }
@@ -93,14 +101,17 @@ func (d *Driver) commit(ctx context.Context, claim *resourceapi.ResourceClaim, p
 	if err := cmp.Or(d.admit(claim), d.checkHolders(planned)); err != nil {
 		return store.Claim{}, nil, err
 	}
-	others, err := d.store.ReadableClaims()
+	rival, err = d.store.FindClaim(func(other *store.Claim) bool {
+		return (contested(&planned, other) != "" || disagreement(&planned, other) != nil) && other.UID != planned.UID && other.BootID == d.opts.BootID
+	})
 	if err != nil {
 		return store.Claim{}, nil, fmt.Errorf("read the store: %w", err)
+	} else if rival != nil {
+		return store.Claim{}, rival, nil
 	}
-	for _, other := range others {
-		if other.UID != planned.UID && other.BootID == d.opts.BootID && (contested(planned, other) != "" || disagreement(planned, other) != nil) {
-			return store.Claim{}, &other, nil
-		}
+	// Most claims change nothing on the hardware, so there is no intent to write first.
+	if d.hardware.Fits(planned.Uses()) && d.checkProcesses(ctx, planned) == nil {
+		planned.Pending = false
 	}
 	return planned, nil, d.store.Claims.Put(planned.UID, planned)
 }

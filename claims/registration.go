@@ -56,6 +56,8 @@ func newRegistration(d *Driver) *registration {
 	}
 }
 
+func (r *registration) leaderLock() string { return filepath.Join(r.pluginDir, "leader.lock") }
+
 func (r *registration) err() error {
 	if r.standby.Load() {
 		return nil // Unless this instance is ready, the other is never told to go.
@@ -74,7 +76,7 @@ func (r *registration) run(parent context.Context) error {
 	resign := func() {}
 	var tasks sync.WaitGroup
 	tasks.Go(func() {
-		release, err := filelock.Acquire(ctx, filepath.Join(r.pluginDir, "leader.lock"))
+		release, err := filelock.Acquire(ctx, r.leaderLock())
 		if err != nil {
 			fail(err)
 			return
@@ -158,7 +160,7 @@ func (r *registration) lead(ctx context.Context, fail context.CancelCauseFunc, h
 			// another come could handle the two out of order, and forget both.
 			helper, err = r.register(ctx, fail, "")
 		}
-		deadline.Sleep(ctx, surveyInterval)
+		deadline.Tick(ctx, surveyInterval)
 	}
 	return err
 }

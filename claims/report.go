@@ -20,8 +20,12 @@ import (
 	"github.com/gpugraft/gpugraft/internal/condition"
 )
 
-// reportRetries outlast a restart of the API server.
-const reportRetries = 12
+const (
+	// reportRetries outlast a restart of the API server.
+	reportRetries = 12
+	// reportDelay keeps a write from competing with the Prepares that came together with its own.
+	reportDelay = 250 * time.Millisecond
+)
 
 // reporter writes status.devices, so that no Prepare waits for that. The API
 // server drops the entries when the claim is deallocated.
@@ -52,7 +56,7 @@ func newReporter(d *Driver) *reporter {
 func (r *reporter) add(claim *resourceapi.ResourceClaim) {
 	if r.opts.ReportStatus {
 		r.fresh.Store(string(claim.UID), claim)
-		r.queue.Add(string(claim.UID))
+		r.queue.AddAfter(string(claim.UID), reportDelay)
 	}
 }
 

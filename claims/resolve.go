@@ -100,8 +100,8 @@ func (d *Driver) identify(ctx context.Context, container device.Container) (pin,
 }
 
 func (d *Driver) hasRecordsIn(namespace string) bool {
-	records, _ := d.store.ReadableClaims()
-	return slices.ContainsFunc(records, func(record store.Claim) bool { return record.Namespace == namespace })
+	found, _ := d.store.FindClaim(func(record *store.Claim) bool { return record.Namespace == namespace })
+	return found != nil
 }
 
 // recordFor returns the record of the allocation that a pod is pinned to. If

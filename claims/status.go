@@ -13,7 +13,9 @@ import (
 // neither NVML nor the API server, and comes as far as it can even with an error.
 func (d *Driver) Status() (status.Node, error) {
 	inventory, _ := d.opts.GPUs.Inventory()
-	records, err := d.store.ReadableClaims()
+	var records []store.Claim
+	_, err := d.store.EachClaim(func(record *store.Claim) { records = append(records, *record) })
+	slices.SortFunc(records, func(a, b store.Claim) int { return cmp.Compare(a.UID, b.UID) })
 	records = slices.DeleteFunc(records, func(record store.Claim) bool { return record.BootID != d.opts.BootID })
 	decided := d.decided.Load()
 	node := status.Node{Node: d.opts.NodeName, DriverVersion: inventory.DriverVersion, Leading: decided != nil, GPUs: []status.GPU{}}
@@ -51,7 +53,7 @@ func (d *Driver) addClaims(gpu *status.GPU, records []store.Claim) {
 		}
 		gpu.Partitions[i].Claims, gpu.Partitions[i].Lost = append(gpu.Partitions[i].Claims, claim), partition.Lost
 	}
-	holders := slices.DeleteFunc(d.holders(), func(h device.Holder) bool { return device.CardOf(h.Device) != gpu.Name })
+	holders := d.holders(func(h *device.Holder) bool { return device.CardOf(h.Device) == gpu.Name })
 	slices.SortFunc(holders, func(a, b device.Holder) int { return cmp.Compare(a.Container.String(), b.Container.String()) })
 	take := func(claimUID, request, name string) (containers []status.Container) {
 		holders = slices.DeleteFunc(holders, func(h device.Holder) bool {

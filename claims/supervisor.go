@@ -33,7 +33,7 @@ func (d *Driver) outdatedSupervisor() *corev1.Pod {
 // since clients die with their daemon. This replaces it once the node has no daemon.
 func (d *Driver) keepSupervisorCurrent(ctx context.Context) {
 	var deleted *corev1.Pod
-	for failure := condition.New(nil); deadline.Sleep(ctx, upkeepInterval); {
+	for failure := condition.New(nil); deadline.Tick(ctx, upkeepInterval); {
 		pod := d.outdatedSupervisor()
 		if pod == nil || deleted != nil && deleted.UID == pod.UID {
 			continue

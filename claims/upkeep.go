@@ -3,7 +3,6 @@ package claims
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"slices"
 	"sync"
 	"time"
@@ -24,21 +23,17 @@ const (
 // demand lists what the node's claims need of the hardware. Where a record is
 // unreadable, or a container has outlived it, that is everything on its devices.
 func (d *Driver) demand() (uses []device.Use, err error) {
-	uids, err := d.store.Claims.Keys()
+	type held struct{ claimUID, device string }
+	recorded := map[held]bool{}
+	unreadable, err := d.store.EachClaim(func(record *store.Claim) {
+		if record.BootID == d.opts.BootID {
+			for _, prepared := range record.Devices {
+				uses, recorded[held{record.UID, prepared.Name}] = append(uses, prepared.Use), true
+			}
+		}
+	})
 	if err != nil {
 		return nil, err
-	}
-	type held struct{ claimUID, device string }
-	recorded, unreadable := map[held]bool{}, map[string]bool{}
-	for _, uid := range uids {
-		switch record, err := d.store.Claims.Get(uid); {
-		case err == nil && record.BootID == d.opts.BootID:
-			for _, prepared := range record.Devices {
-				uses, recorded[held{uid, prepared.Name}] = append(uses, prepared.Use), true
-			}
-		case err != nil && !errors.Is(err, fs.ErrNotExist):
-			unreadable[uid] = true
-		}
 	}
 	guess := func(a device.Assignment) {
 		uses = append(uses, device.Use{Device: device.Device{Name: a.Device}, AdminAccess: a.AdminAccess, MPS: device.MPS{Daemon: a.ClaimUID}, Unknown: true})
@@ -51,7 +46,7 @@ func (d *Driver) demand() (uses []device.Use, err error) {
 	if len(unreadable) > 0 {
 		for _, found := range d.pins.all() {
 			for _, a := range found.assignments() {
-				if unreadable[a.ClaimUID] {
+				if unreadable[a.ClaimUID] != nil {
 					guess(a)
 				}
 			}
@@ -102,7 +97,7 @@ func (d *Driver) releasePatiently(ctx context.Context, record store.Claim) {
 // failed release, and makes the partitions of layouts.
 func (d *Driver) keepHardware(ctx context.Context) {
 	failure := condition.New(nil)
-	for deadline.Sleep(ctx, upkeepInterval) {
+	for deadline.Tick(ctx, upkeepInterval) {
 		// Without the holders, the pods and the layouts, nothing can be told to be unneeded.
 		if d.runtime.WaitConnected(ctx) != nil || d.decided.Load() == nil {
 			continue

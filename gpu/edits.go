@@ -142,7 +142,7 @@ func (r request) deviceNodes() ([]specs.LinuxDevice, error) {
 		add("nvidia-modeset", r.kernel.Major, modesetMinor)
 	}
 	// The runtime would make them inside a volume at /dev/dri.
-	if r.has(device.Graphics) && !slices.ContainsFunc(r.container.MountPoints, func(volume string) bool { return within(volume, "/dev/dri") }) {
+	if r.has(device.Graphics) && !slices.ContainsFunc(volumesAt(r.container.MountPoints), func(volume string) bool { return within(volume, "/dev/dri") }) {
 		for _, gpu := range r.gpus {
 			// These belong to the whole card, so a partition does not bring them.
 			if slices.ContainsFunc(r.uses, func(use device.Use) bool { return use.UUID == gpu.UUID }) {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/gpugraft/gpugraft/gpu/internal/probe"
 	"github.com/gpugraft/gpugraft/internal/condition"
+	"github.com/gpugraft/gpugraft/internal/deadline"
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
@@ -75,8 +77,11 @@ func (m *Manager) watched() (library string, uuids []string, fingerprint string)
 		// A card that is held open cannot be reset, so a quarantine lets go of it.
 		away := card.Quarantine.Kind != "" || card.Fault.Kind == device.FaultLost || slices.Contains(m.watch.spared, card.UUID)
 		if spared := m.opts.Health.Spared; !away && (spared == nil || !spared(card)) {
-			uuids, fingerprint = append(uuids, card.UUID), fmt.Sprint(fingerprint, card.UUID, card.Minor, s.library(), s.kernel.Load())
+			uuids, fingerprint = append(uuids, card.UUID), fingerprint+card.UUID+strconv.Itoa(card.Minor)
 		}
+	}
+	if len(uuids) > 0 {
+		fingerprint += fmt.Sprint(s.library(), s.kernel.Load())
 	}
 	return s.library(), uuids, fingerprint
 }
@@ -131,7 +136,7 @@ func (m *Manager) keepWatching(ctx context.Context) {
 		m.watch.settled.Set(nil)
 		select {
 		case <-m.watch.changed:
-		case <-time.After(watchInterval / 4):
+		case <-time.After(deadline.Beat(watchInterval / 4)):
 		case <-ctx.Done():
 		}
 	}

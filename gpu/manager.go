@@ -179,7 +179,7 @@ func (m *Manager) Run(ctx context.Context) {
 			collected = time.Now()
 		}
 		select {
-		case <-time.After(watchInterval):
+		case <-time.After(deadline.Beat(watchInterval)):
 		case <-m.rescan:
 			due = time.Time{}
 			deadline.Sleep(ctx, watchInterval/10) // Events come in bursts.

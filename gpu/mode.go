@@ -16,6 +16,10 @@ func modeKey(card device.GPU) journal.Key {
 	return journal.Key{Device: card.Name, Setting: journal.MIGMode}
 }
 
+func (m *Manager) maySwitch(card device.GPU) bool {
+	return m.opts.SwitchMIGMode && card.MIG != nil && card.MIG.Switchable
+}
+
 // switched reports whether an instance has switched the card's mode since the
 // boot, so that the last scan's mode and minor may be out of date.
 func (m *Manager) switched(card device.GPU) bool {
@@ -34,7 +38,7 @@ func (m *Manager) withLiveMinor(card device.GPU) device.GPU {
 
 // ensureMode puts a card into MIG mode or out of it, if that is needed and allowed.
 func (m *Manager) ensureMode(ctx context.Context, s *snapshot, card device.GPU, partitioned bool) error {
-	allowed := m.opts.SwitchMIGMode && card.MIG != nil && card.MIG.Switchable
+	allowed := m.maySwitch(card)
 	want, refusal := 0, fmt.Errorf("%s is in MIG mode, so CUDA cannot use it whole; recreate the pod", card.Name)
 	if partitioned {
 		want, refusal = 1, fmt.Errorf("%s is not in MIG mode; recreate the pod", card.Name)

@@ -18,20 +18,14 @@ import (
 // expect a driver that comes from the node.
 var treeMounts = []string{"/usr/local/nvidia", "/opt/gpugraft/nvidia"}
 
-// sameFolders are linked to each other in some images.
-var sameFolders = [][]string{
-	{"/usr/lib", "/usr/lib64", "/lib", "/lib64"},
-	{"/usr/bin", "/usr/sbin", "/bin", "/sbin"},
-	{"/run", "/var/run"},
-}
-
 // daemonSockets are in the driver's root, while their daemons run.
 var daemonSockets = []string{"/run/nvidia-persistenced/socket", "/run/nvidia-fabricmanager/socket"}
 
-func treeMount(volumes []string) (string, error) {
+func treeMount(mountPoints []string) (string, error) {
+	volumes := volumesAt(mountPoints)
 	var taken []string
 	for _, place := range treeMounts {
-		volume := collision(place, volumes)
+		volume := volumes.collision(place)
 		if volume == "" {
 			return place, nil
 		}
@@ -43,8 +37,9 @@ func treeMount(volumes []string) (string, error) {
 // mounts binds only what the capabilities need, since each bind adds to a container's start.
 func (r request) mounts(tree string) ([]specs.Mount, error) {
 	mounts := []specs.Mount{bind(r.tree.Dir, tree)}
+	volumes := volumesAt(r.container.MountPoints)
 	add := func(source, destination string) {
-		if collision(destination, r.container.MountPoints) == "" {
+		if volumes.collision(destination) == "" {
 			mounts = append(mounts, bind(source, destination))
 		}
 	}
@@ -89,34 +84,6 @@ func (r request) hostHas(name string, kind os.FileMode) bool {
 	}
 	resolved, err := securejoin.SecureJoin(r.opts.HostRoot, name)
 	return err == nil && resolved == direct
-}
-
-// collision returns a volume that a mount at destination could harm, or "". A mount
-// silently replaces a volume at the same place, fails under a read-only one, and
-// litters a writable one.
-func collision(destination string, volumes []string) string {
-	spellings := []string{destination}
-	for _, folders := range sameFolders {
-		if i := slices.IndexFunc(folders, func(folder string) bool { return within(destination, folder) }); i >= 0 {
-			for _, other := range folders {
-				spellings = append(spellings, other+strings.TrimPrefix(destination, folders[i]))
-			}
-		}
-	}
-	for _, volume := range volumes {
-		if slices.ContainsFunc(spellings, func(name string) bool { return within(name, volume) || within(volume, name) }) {
-			return volume
-		}
-	}
-	return ""
-}
-
-// within reports whether name is dir or lies under it. A pod may spell a mount
-// point with a trailing slash, or with no leading one.
-func within(name, dir string) bool {
-	name, dir = path.Clean("/"+name), path.Clean("/"+dir)
-	rest, ok := strings.CutPrefix(name, dir)
-	return ok && (rest == "" || rest[0] == '/' || dir == "/")
 }
 
 func bind(source, destination string) specs.Mount {

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/gpugraft/gpugraft/gpu/internal/journal"
 	"github.com/gpugraft/gpugraft/gpu/internal/kernel"
 	"github.com/gpugraft/gpugraft/gpu/internal/probe"
 	"github.com/gpugraft/gpugraft/internal/device"
@@ -44,6 +45,24 @@ func (s *snapshot) cardOf(d device.Device) (device.GPU, error) {
 		}
 	}
 	return device.GPU{}, fmt.Errorf("%s is no longer available on this node; check nvidia-smi there, and recreate the pod", d.CardUUID())
+}
+
+// Fits reports whether it is certain, without NVML, that Release and Prepare have nothing to do for some uses.
+func (m *Manager) Fits(uses []device.Use) bool {
+	s := m.current.Load()
+	for _, use := range uses {
+		card, err := s.cardOf(use.Device)
+		if err != nil || !use.IsWhole() || use.MPS.Daemon != "" || len(settingsOf(use)) > 0 || card.MIG != nil && card.MIG.Enabled || m.maySwitch(card) || m.switched(card) {
+			return false
+		}
+	}
+	if m.opts.RunDir == "" {
+		return true
+	}
+	cards := device.Cards(uses)
+	changes, err := m.journal.Keys()
+	daemons, daemonsErr := m.mps.Orders.Keys()
+	return err == nil && daemonsErr == nil && len(daemons) == 0 && !slices.ContainsFunc(changes, func(key journal.Key) bool { return slices.Contains(cards, key.Card()) })
 }
 
 // Prepare makes the hardware fit some uses, and returns them with the identities

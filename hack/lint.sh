@@ -13,7 +13,7 @@ fi
 
 go mod tidy -diff
 golangci-lint run # It includes go vet.
-find .ci hack -type f \( -name '*.sh' -o -path .ci/run \) -exec shellcheck {} +
+find .ci deploy hack -type f \( -name '*.sh' -o -path .ci/run \) -exec shellcheck {} +
 helm lint --strict --quiet --kube-version 1.37.0 deploy/helm/gpugraft
 
 rendered=$(mktemp -d)

@@ -14,7 +14,7 @@ in_lab() (
 	read -ra flags <<<"${LAB_FLAGS:-}"
 	hack/lab.sh up "${flags[@]}"
 	trap 'hack/lab.sh down' EXIT
-	go test -tags e2e -count=1 -v ./hack/e2e "$@"
+	go test -tags "$tags,e2e" -count=1 -v ./hack/e2e "$@"
 )
 
 # skip says what is not run, and why. Under CI that is a failure.

@@ -20,6 +20,9 @@ const (
 	auditLimit   = 500 * time.Millisecond
 )
 
+// ledgerDelay keeps the ledger's file out of the way of the reply. It is below replyTime, so a stop waits it out.
+const ledgerDelay = 2 * time.Millisecond
+
 // stuckLimit is far past every deadline, so that only a bug reaches it.
 const stuckLimit = 8 * time.Second
 
@@ -90,11 +93,15 @@ func (s *session) inject(ctx context.Context, container device.Container, edits 
 		return nil, err
 	}
 	s.living.add(newTenant(record.Pod.Pod, m))
-	if err := deadline.Do(ctx, auditLimit, func(ctx context.Context) error { return s.ledger.Inject(ctx, record) }); err != nil {
+	ctx, cancel := context.WithTimeout(ctx, auditLimit)
+	defer cancel()
+	record.Event = audit.Inject
+	if err := s.opts.Audit.Append(ctx, record); err != nil {
 		s.living.remove(record.Container.ID)
 		return nil, fmt.Errorf("no GPU is given out without an audit record: %w", err)
 	}
 	s.metrics.injections.Inc()
+	time.AfterFunc(ledgerDelay, func() { s.enqueue(record) })
 	return adjustment, nil
 }
 
@@ -163,8 +170,12 @@ func (s *session) observe(event audit.Event, pod *api.PodSandbox, ctr *api.Conta
 	if finished := cri.Time(ctr.GetFinishedAt()); event == audit.Stop && !finished.IsZero() {
 		record.FinishedAt, record.ExitCode = finished, new(ctr.GetExitCode())
 	}
+	s.enqueue(record)
+}
+
+func (p *Plugin) enqueue(record audit.Record) {
 	select {
-	case s.observed <- record:
+	case p.observed <- record:
 	default:
 	}
 }

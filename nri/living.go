@@ -18,11 +18,23 @@ type tenant struct {
 	pod   device.Pod
 	mark  mark
 	since time.Time
+	// holders has one entry for each device.
+	holders []device.Holder
 }
 
 func newLiving() *living { return &living{byID: map[string]tenant{}} }
 
-func newTenant(pod device.Pod, m mark) tenant { return tenant{pod, m, time.Now()} }
+func newTenant(pod device.Pod, m mark) tenant {
+	t := tenant{pod: pod, mark: m, since: time.Now()}
+	var nodes []string
+	for _, node := range m.DeviceNodes {
+		nodes = append(nodes, node.Path)
+	}
+	for _, assignment := range m.Devices {
+		t.holders = append(t.holders, device.Holder{Container: device.Container{Pod: pod, Name: m.Container.Name, ID: m.Container.ID}, Assignment: assignment, Nodes: nodes})
+	}
+	return t
+}
 
 func (l *living) reset(byID map[string]tenant) {
 	l.mu.Lock()
@@ -60,18 +72,15 @@ func (l *living) prune(dead func(tenant) bool) {
 	maps.DeleteFunc(l.byID, func(_ string, t tenant) bool { return dead(t) })
 }
 
-func (l *living) holders() []device.Holder {
+func (l *living) holders(matches func(*device.Holder) bool) (found []device.Holder) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var holders []device.Holder
-	for id, t := range l.byID {
-		var nodes []string
-		for _, node := range t.mark.DeviceNodes {
-			nodes = append(nodes, node.Path)
-		}
-		for _, assignment := range t.mark.Devices {
-			holders = append(holders, device.Holder{Container: device.Container{Pod: t.pod, Name: t.mark.Container.Name, ID: id}, Assignment: assignment, Nodes: nodes})
+	for _, t := range l.byID {
+		for i := range t.holders {
+			if matches(&t.holders[i]) {
+				found = append(found, t.holders[i])
+			}
 		}
 	}
-	return holders
+	return found
 }

@@ -80,7 +80,7 @@ type Plugin struct {
 	connected *condition.Condition
 	sweeping  *condition.Condition
 
-	// observed takes starts and stops from the hook to the ledger.
+	// observed takes injections, starts and stops from the hook to the ledger.
 	observed chan audit.Record
 	// sweepNow and stuck hold at most one signal each.
 	sweepNow, stuck chan struct{}
@@ -132,6 +132,10 @@ func (p *Plugin) Run(ctx context.Context) error {
 func (p *Plugin) record(record audit.Record) {
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
+	if record.Event == audit.Inject {
+		_ = p.ledger.Injected(ctx, record) // The container's start makes up for a failure.
+		return
+	}
 	if record.StartedAt.IsZero() {
 		p.askForTimes(ctx, &record)
 	}
@@ -169,7 +173,14 @@ func (p *Plugin) Ready() error { return errors.Join(p.connected.Err(), p.sweepin
 func (p *Plugin) WaitConnected(ctx context.Context) error { return p.connected.Wait(ctx) }
 
 // Holders lists the living containers that were given a device.
-func (p *Plugin) Holders() []device.Holder { return p.living.holders() }
+func (p *Plugin) Holders() []device.Holder {
+	return p.HoldersWhere(func(*device.Holder) bool { return true })
+}
+
+// HoldersWhere copies only those that match. matches must neither modify a holder nor block.
+func (p *Plugin) HoldersWhere(matches func(*device.Holder) bool) []device.Holder {
+	return p.living.holders(matches)
+}
 
 func signal(channel chan<- struct{}) {
 	select {

@@ -25,7 +25,7 @@ var usualCRISockets = []string{"/run/k3s/containerd/containerd.sock", "/run/k0s/
 
 // runFlags are the settings of `gpugraft run`.
 type runFlags struct {
-	nodeName, podUID, driverName, kubeconfig string
+	nodeName, podUID, daemonSet, driverName, kubeconfig string
 
 	gpuFlags
 	kubeletDir, nriSocket, criSocket string
@@ -54,6 +54,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.StringVar(&f.nodeName, "node-name", "", "name of this Node (required)")
 	flags.StringVar(&f.podUID, "pod-uid", "", "UID of the driver's own pod, which lets two instances serve the kubelet during a rollout")
+	flags.StringVar(&f.daemonSet, "daemon-set", "", "NAMESPACE/NAME of the driver's DaemonSet, by whose size the first starts of many nodes are spread out")
 	flags.StringVar(&f.driverName, "driver-name", "gpu.nvidia.com", "name of the DRA driver")
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig file, in place of the pod's service account")
 
@@ -94,6 +95,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 func (f *runFlags) validate() error {
 	isName := func(name string) bool { return len(validation.IsDNS1123Subdomain(name)) == 0 }
 	_, extrasErr := parseExtras("--allowed-extra-devices", f.allowedExtraDevices)
+	setNamespace, setName, _ := strings.Cut(f.daemonSet, "/")
 	_, handlersErr := regexp.Compile(f.refusedHandlers)
 	return errors.Join(f.gpuFlags.validate(), extrasErr, f.offering.Validate(),
 		check(filepath.IsAbs(f.runDir), "--run-dir must be an absolute path, not %q", f.runDir),
@@ -102,6 +104,7 @@ func (f *runFlags) validate() error {
 		check(isName(f.driverName) && len(f.driverName) <= resourceapi.DriverNameMaxLength,
 			"--driver-name must be a lower-case DNS name of at most 63 characters, not %q", f.driverName),
 		check(f.podUID == "" || isName(f.podUID), "--pod-uid must be a UID, not %q", f.podUID),
+		check(f.daemonSet == "" || isName(setNamespace) && isName(setName), "--daemon-set must be NAMESPACE/NAME, not %q", f.daemonSet),
 		check(filepath.IsAbs(f.kubeletDir), "--kubelet-dir must be an absolute path, not %q", f.kubeletDir),
 		check(filepath.IsAbs(f.nriSocket), "--nri-socket must be an absolute path, not %q", f.nriSocket),
 		check(f.criSocket == "" || filepath.IsAbs(f.criSocket), "--cri-socket must be an absolute path with no scheme, not %q", f.criSocket),

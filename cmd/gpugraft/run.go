@@ -145,6 +145,7 @@ func newDriver(flags *runFlags, gpus *gpu.Manager, log *logrus.Logger, metrics p
 		NodeName:   flags.nodeName,
 		BootID:     strings.TrimSpace(string(bootID)),
 		InstanceID: flags.podUID,
+		DaemonSet:  flags.daemonSet,
 		KubeletDir: flags.kubeletDir,
 		StateDir:   flags.stateDir,
 		HostRoot:   flags.hostRoot,
@@ -173,8 +174,8 @@ func newClient(kubeconfig string) (kubernetes.Interface, error) {
 	}
 	config.UserAgent = "gpugraft/" + currentStamp().version
 	config.ContentType = runtime.ContentTypeProtobuf
-	// Each Prepare is a GET, and client-go's default of 5 a second would pace
-	// pod starts. The kubelet's own limits are the same as these.
-	config.QPS, config.Burst = 50, 100
+	// Each Prepare is a GET, so a rate limit would pace pod starts. All other
+	// calls come from a few workers, one at a time and with back-off.
+	config.QPS = -1
 	return kubernetes.NewForConfig(config)
 }

@@ -92,6 +92,21 @@ rules:
     verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpugraft
+  namespace: "gpugraft"
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # Its own tells a first start how many others there are.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: gpugraft-mps
@@ -104,6 +119,24 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: gpugraft-mps
+subjects:
+  - kind: ServiceAccount
+    name: gpugraft
+    namespace: "gpugraft"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpugraft
+  namespace: "gpugraft"
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: gpugraft
 subjects:
   - kind: ServiceAccount
     name: gpugraft
@@ -171,6 +204,7 @@ spec:
             - {name: GPUGRAFT_CRI_SOCKET, value: ""}
             - {name: GPUGRAFT_AUDIT_LOG, value: "/var/log/gpugraft/audit.jsonl"}
             - {name: GPUGRAFT_BLOCK_TOOLKIT, value: "false"}
+            - {name: GPUGRAFT_DAEMON_SET, value: "gpugraft/gpugraft"}
             - name: GPUGRAFT_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: GPUGRAFT_POD_UID

@@ -115,7 +115,7 @@ func (l *Log) Run(ctx context.Context) {
 	var background sync.WaitGroup
 	background.Go(l.mirror)
 	background.Go(func() {
-		for deadline.Sleep(ctx, syncInterval) {
+		for deadline.Tick(ctx, syncInterval) {
 			l.sync()
 		}
 	})

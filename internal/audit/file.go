@@ -35,10 +35,7 @@ type files struct {
 
 // append numbers and dates a record, writes it, and returns the line.
 func (f *files) append(ctx context.Context, record Record) ([]byte, error) {
-	if err := os.MkdirAll(filepath.Dir(f.path), 0o750); err != nil {
-		return nil, err
-	}
-	release, err := filelock.Acquire(ctx, filepath.Join(filepath.Dir(f.path), "."+filepath.Base(f.path)+".lock"))
+	release, err := filelock.AcquireIn(ctx, filepath.Dir(f.path), 0o750, "."+filepath.Base(f.path)+".lock")
 	if err != nil {
 		return nil, err
 	}

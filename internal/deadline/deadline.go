@@ -47,6 +47,15 @@ func Do(ctx context.Context, limit time.Duration, f func(context.Context) error)
 	return err
 }
 
+// Beat returns the time until the next multiple of interval. Loops that wait for
+// it wake together, which costs an idle process far less than waking in turns.
+func Beat(interval time.Duration) time.Duration {
+	return interval - time.Duration(time.Now().UnixNano())%interval
+}
+
+// Tick is Sleep until the next Beat.
+func Tick(ctx context.Context, interval time.Duration) bool { return Sleep(ctx, Beat(interval)) }
+
 // Sleep waits for d, and reports false if ctx ended first.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	timer := time.NewTimer(d)

@@ -4,7 +4,11 @@ package filelock
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -19,6 +23,18 @@ const (
 // excludes other goroutines of this process as well.
 func Acquire(ctx context.Context, path string) (release func(), err error) {
 	return acquire(ctx, path, (*flock.Flock).TryLock)
+}
+
+// AcquireIn is Acquire for a file in a folder that it makes if that is missing.
+func AcquireIn(ctx context.Context, dir string, mode fs.FileMode, name string) (release func(), err error) {
+	path := filepath.Join(dir, name)
+	if release, err = Acquire(ctx, path); !errors.Is(err, fs.ErrNotExist) {
+		return release, err
+	}
+	if err := os.MkdirAll(dir, mode); err != nil {
+		return nil, err
+	}
+	return Acquire(ctx, path)
 }
 
 // Share is Acquire for holders that exclude only those of Acquire.

@@ -2,7 +2,7 @@
 // so that one bad record costs one key. docs/store.md describes the format.
 //
 // A file is replaced atomically but not synced: records have to outlive the
-// process, and are rebuilt after a reboot. Nothing is cached, so a reader sees
+// process, and are rebuilt after a reboot. Each read goes to the file, so it sees
 // what another instance wrote. Callers serialise writers of one key.
 package recorddir
 
@@ -28,10 +28,13 @@ const (
 var validKey = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$`)
 
 // Dir is a folder of records of one type. The first write creates it.
-type Dir[T any] struct{ path string }
+type Dir[T any] struct {
+	path string
+	memo *memo[T]
+}
 
 // New returns the folder at path.
-func New[T any](path string) Dir[T] { return Dir[T]{path} }
+func New[T any](path string) Dir[T] { return Dir[T]{path: path} }
 
 func (d Dir[T]) file(key string) (string, error) {
 	if !validKey.MatchString(key) {
@@ -40,47 +43,62 @@ func (d Dir[T]) file(key string) (string, error) {
 	return filepath.Join(d.path, key+suffix), nil
 }
 
-// Get reads a record. Where fs.ErrNotExist, ErrDamaged or ErrNewer is the
-// cause, the error is an *fs.PathError that wraps it.
-func (d Dir[T]) Get(key string) (T, error) {
-	record, _, err := d.read(key)
-	return record, err
+func keyOf(fileName string) (string, bool) {
+	key, ok := strings.CutSuffix(fileName, suffix)
+	return key, ok && validKey.MatchString(key)
 }
 
-func (d Dir[T]) read(key string) (record T, stored []byte, err error) {
-	path, err := d.file(key)
+// Get reads a record. Where fs.ErrNotExist, ErrDamaged or ErrNewer is the
+// cause, the error is an *fs.PathError that wraps it.
+func (d Dir[T]) Get(key string) (record T, err error) {
+	path, data, err := d.read(key)
 	if err != nil {
-		return record, nil, err
+		return record, err
+	}
+	if known, ok := d.memo.get(key, data); ok {
+		return known, nil
+	}
+	if record, _, err = decode[T](data); err != nil {
+		return record, &fs.PathError{Op: "read", Path: path, Err: err}
+	}
+	d.memo.put(key, data, record)
+	return record, nil
+}
+
+func (d Dir[T]) read(key string) (path string, data []byte, err error) {
+	if path, err = d.file(key); err != nil {
+		return "", nil, err
 	}
 	file, err := os.Open(path)
 	if err != nil {
-		return record, nil, err
+		return "", nil, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, MaxSize))
-	if err != nil {
-		return record, nil, err
-	}
-	if record, stored, err = decode[T](data); err != nil {
-		err = &fs.PathError{Op: "read", Path: path, Err: err}
-	}
-	return record, stored, err
+	data, err = io.ReadAll(io.LimitReader(file, MaxSize))
+	return path, data, err
 }
 
 // Put writes a record. It replaces a damaged one, keeps the unknown fields of
 // an intact one, and refuses to touch one in a newer format.
 func (d Dir[T]) Put(key string, record T) error {
-	_, previous, err := d.read(key)
+	var previous []byte
+	path, data, err := d.read(key)
+	if err == nil {
+		if _, previous, err = decode[T](data); err != nil {
+			err = &fs.PathError{Op: "read", Path: path, Err: err}
+		}
+	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ErrDamaged) {
 		return err
 	}
-	data, err := encode(record, previous)
+	data, err = encode(record, previous)
 	if err == nil {
 		err = d.replace(key, data)
 	}
 	if err != nil {
 		return fmt.Errorf("write the record %s: %w", key, err)
 	}
+	d.memo.put(key, data, record)
 	return nil
 }
 
@@ -105,6 +123,7 @@ func (d Dir[T]) replace(key string, data []byte) error {
 // Delete removes a record, if there is one. It refuses one in a newer format,
 // which may stand for work that this release cannot undo.
 func (d Dir[T]) Delete(key string) error {
+	defer d.memo.drop(key)
 	switch _, err := d.Get(key); {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
@@ -125,7 +144,7 @@ func (d Dir[T]) Keys() ([]string, error) {
 	}
 	var keys []string
 	for _, entry := range entries {
-		if key, ok := strings.CutSuffix(entry.Name(), suffix); ok && validKey.MatchString(key) {
+		if key, ok := keyOf(entry.Name()); ok {
 			keys = append(keys, key)
 		} else if strings.HasPrefix(entry.Name(), partialPrefix) {
 			if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > partialLifetime {

@@ -26,30 +26,24 @@ const (
 
 // Store is safe for concurrent use, also by two processes.
 type Store struct {
-	// Claims is keyed by claim UID, and written under Lock.
+	// Claims is keyed by claim UID, and written under Lock. Readers share its records.
 	Claims recorddir.Dir[Claim]
 	// Pins is keyed by pod UID.
 	Pins recorddir.Dir[Pin]
 
-	dir string
+	dir    string
+	mirror *recorddir.Mirror[Claim]
 }
 
 // New returns the store in dir. It touches nothing, so it cannot fail.
 func New(dir string) *Store {
-	return &Store{
-		Claims: recorddir.New[Claim](filepath.Join(dir, "claims")),
-		Pins:   recorddir.New[Pin](filepath.Join(dir, "pods")),
-		dir:    dir,
-	}
+	claims := recorddir.NewMemoized[Claim](filepath.Join(dir, "claims"))
+	return &Store{Claims: claims, Pins: recorddir.New[Pin](filepath.Join(dir, "pods")), dir: dir, mirror: recorddir.NewMirror(claims)}
 }
 
 // Lock takes a claim's lock and those of the named devices. A caller holds one
 // such set at a time, and all take them in one order, so none can deadlock.
 func (s *Store) Lock(ctx context.Context, claimUID string, devices ...string) (unlock func(), err error) {
-	dir := filepath.Join(s.dir, "locks")
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
 	var held []func()
 	unlock = func() {
 		for _, release := range held {
@@ -58,7 +52,7 @@ func (s *Store) Lock(ctx context.Context, claimUID string, devices ...string) (u
 	}
 	claim := fmt.Sprintf("claim-%02d", crc32.ChecksumIEEE([]byte(claimUID))%claimLocks)
 	for _, name := range append([]string{claim}, slices.Compact(slices.Sorted(slices.Values(devices)))...) {
-		release, err := filelock.Acquire(ctx, filepath.Join(dir, name))
+		release, err := filelock.AcquireIn(ctx, filepath.Join(s.dir, "locks"), 0o700, name)
 		if err != nil {
 			unlock()
 			return nil, err
@@ -68,22 +62,25 @@ func (s *Store) Lock(ctx context.Context, claimUID string, devices ...string) (u
 	return unlock, nil
 }
 
-// ReadableClaims returns every claim record but the damaged and the newer ones.
-func (s *Store) ReadableClaims() ([]Claim, error) {
-	uids, err := s.Claims.Keys()
-	if err != nil {
-		return nil, err
-	}
-	var claims []Claim
-	for _, uid := range uids {
-		switch claim, err := s.Claims.Get(uid); {
-		case err == nil:
-			claims = append(claims, claim)
-		case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, recorddir.ErrDamaged) && !errors.Is(err, recorddir.ErrNewer):
-			return nil, err
+// EachClaim shows visit every readable claim record, and returns the errors of the others by UID.
+// It reads only the files that have changed. visit must neither modify a record nor block.
+func (s *Store) EachClaim(visit func(*Claim)) (unreadable map[string]error, err error) {
+	return s.mirror.Each(visit)
+}
+
+// FindClaim returns a record that matches, or nil. It passes over the damaged and the newer ones.
+func (s *Store) FindClaim(matches func(*Claim) bool) (found *Claim, err error) {
+	unreadable, err := s.EachClaim(func(claim *Claim) {
+		if found == nil && matches(claim) {
+			found = claim
+		}
+	})
+	for _, problem := range unreadable {
+		if !errors.Is(problem, recorddir.ErrDamaged) && !errors.Is(problem, recorddir.ErrNewer) {
+			err = problem
 		}
 	}
-	return claims, nil
+	return found, err
 }
 
 // SetAside keeps a damaged file for inspection, and returns where. The

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	ordersInterval = 200 * time.Millisecond
+	ordersInterval = 250 * time.Millisecond
 	firstRestart   = 500 * time.Millisecond
 	lastRestart    = 15 * time.Second
 )

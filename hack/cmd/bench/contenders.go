@@ -96,7 +96,7 @@ func (b *bench) hollowDriver(ctx context.Context, name, gpus string, flags ...st
 
 // summon starts ours with all that the chart runs by default, and the peer if there is one.
 func (b *bench) summon(ctx context.Context) error {
-	c, err := b.newContender(ctx, "gpugraft", "")
+	c, err := b.newContender(ctx, "ours", "")
 	if err != nil {
 		return err
 	}
@@ -113,14 +113,14 @@ func (b *bench) summonPeer(ctx context.Context, name string, flags ...string) er
 	if err != nil {
 		return err
 	}
-	// Two processes of one file would share its pages, and halve each other's PSS.
-	if err := checkout.Run(exec.CommandContext(ctx, "cp", filepath.Join(b.peer, peerPlugin), c.Dir)); err != nil {
+	program, err := ownCopy(ctx, filepath.Join(b.peer, peerPlugin), c.Dir)
+	if err != nil {
 		return err
 	}
 	c.place, b.drivers = len(b.drivers), append(b.drivers, c)
 	c.launch = func(ctx context.Context) error {
 		process, err := hollow.Spawn(ctx, c.Path("log"), c.Env(), append([]string{
-			c.Path(peerPlugin), "--node-name=" + name, "--kubeconfig=" + c.Path("kubeconfig"), "--image-name=none", "--cdi-root=/run/cdi",
+			program, "--node-name=" + name, "--kubeconfig=" + c.Path("kubeconfig"), "--image-name=none", "--cdi-root=/run/cdi",
 			"--nvidia-driver-root=" + lab.DriverHome, "--container-driver-root=" + lab.DriverHome, "--nvidia-cdi-hook-path=" + filepath.Join(b.peer, peerHook),
 			"--kubelet-registrar-directory-path=" + c.Path("plugins_registry"), "--kubelet-plugins-directory-path=" + c.Path("plugins"),
 		}, flags...)...)
@@ -130,6 +130,11 @@ func (b *bench) summonPeer(ctx context.Context, name string, flags ...string) er
 		return err
 	}
 	return b.enter(ctx, c)
+}
+
+// ownCopy makes PSS comparable. It depends on who else runs a file, and on how that got into the page cache.
+func ownCopy(ctx context.Context, program, dir string) (string, error) {
+	return filepath.Join(dir, filepath.Base(program)), checkout.Run(exec.CommandContext(ctx, "cp", program, dir))
 }
 
 // makeDeviceNodes fills the lab's own /dev, since CDI takes a container's nodes from there.

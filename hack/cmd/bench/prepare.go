@@ -69,7 +69,7 @@ func (b *bench) prepareOne(ctx context.Context) error {
 
 func (b *bench) prepareEight(ctx context.Context) error {
 	var took results
-	if err := interleave(ctx, 9, b.trials(func(c *contender) error {
+	if err := interleave(ctx, 7, b.trials(func(c *contender) error {
 		if c.place == official {
 			time.Sleep(refill)
 		}
@@ -85,10 +85,10 @@ func (b *bench) prepareEight(ctx context.Context) error {
 
 func (b *bench) prepareInTurn(ctx context.Context) error {
 	var rates results
-	if err := interleave(ctx, 7, b.trials(func(c *contender) error {
+	if err := interleave(ctx, 5, b.trials(func(c *contender) error {
 		count, untimed := 100, 0
 		if c.place == official {
-			count, untimed = 16, 11 // Its burst would count as speed.
+			count, untimed = 15, 11 // Its burst would count as speed.
 		}
 		claims, err := b.allocate(ctx, c, slices.Repeat(c.devices[:1], count)...)
 		time.Sleep(settle)

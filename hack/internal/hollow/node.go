@@ -62,7 +62,9 @@ func (c *Cluster) NewNode(ctx context.Context, name, gpus string, server *rest.C
 func (n *Node) Path(name string) string { return filepath.Join(n.Dir, name) }
 
 // RunDir is on a tmpfs, as on a real node.
-func (n *Node) RunDir() string { return filepath.Join("/run", filepath.Base(filepath.Dir(n.Dir)), n.Name) }
+func (n *Node) RunDir() string {
+	return filepath.Join("/run", filepath.Base(filepath.Dir(n.Dir)), n.Name)
+}
 
 // Env is what a process needs to find the node's simulated cards.
 func (n *Node) Env() []string { return []string{sim.StateVariable + "=" + n.Kernel.StateDir()} }

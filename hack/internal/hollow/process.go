@@ -56,4 +56,3 @@ func (p *Process) Exited() error {
 		return nil
 	}
 }
-

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-enum { SUPPORTED_EVENTS = EVENT_DOUBLE_BIT_ECC | EVENT_XID, POLL_MS = 20 };
+enum { SUPPORTED_EVENTS = EVENT_DOUBLE_BIT_ECC | EVENT_XID, POLL_MS = 100 };
 
 struct event_set {
 	pthread_mutex_t mutex;

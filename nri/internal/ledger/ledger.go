@@ -11,8 +11,7 @@ package ledger
 import (
 	"context"
 	"errors"
-	"os"
-	"path/filepath"
+	"io/fs"
 	"time"
 
 	"github.com/gpugraft/gpugraft/internal/audit"
@@ -43,10 +42,21 @@ func New(log *audit.Log, onPrivileged func()) *Ledger {
 	return &Ledger{log: log, dir: dir, entries: recorddir.New[audit.Progress](dir), onPrivileged: onPrivileged}
 }
 
-// Inject writes the record of an injection.
-func (l *Ledger) Inject(ctx context.Context, record audit.Record) error {
-	record.Event = audit.Inject
-	return l.write(ctx, record)
+// Injected takes note of an injection that is in the log already, unless the container has got further since.
+func (l *Ledger) Injected(ctx context.Context, record audit.Record) error {
+	release, err := l.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if _, err := l.entries.Get(record.Container.ID); errors.Is(err, fs.ErrNotExist) {
+		l.remember(record)
+	}
+	return nil
+}
+
+func (l *Ledger) lock(ctx context.Context) (release func(), err error) {
+	return filelock.AcquireIn(ctx, l.dir, 0o700, ".lock")
 }
 
 func (l *Ledger) write(ctx context.Context, record audit.Record) error {
@@ -68,10 +78,7 @@ func (l *Ledger) remember(record audit.Record) {
 // already. A stop that overtook its start brings that along, and so does
 // a privileged container's first record the event that says so.
 func (l *Ledger) Observe(ctx context.Context, record audit.Record) (bool, error) {
-	if err := os.MkdirAll(l.dir, 0o700); err != nil {
-		return false, err
-	}
-	release, err := filelock.Acquire(ctx, filepath.Join(l.dir, ".lock"))
+	release, err := l.lock(ctx)
 	if err != nil {
 		return false, err
 	}

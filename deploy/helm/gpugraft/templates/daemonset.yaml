@@ -1,10 +1,12 @@
 {{- range $values := include "gpugraft.pools" . | fromJsonArray }}
 {{- $node := $values.node }}
+{{- $name := "gpugraft" }}
+{{- with $values.name }}{{ $name = print "gpugraft-" . }}{{ end }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: gpugraft{{ with $values.name }}-{{ . }}{{ end }}
+  name: {{ $name }}
   namespace: {{ include "gpugraft.namespace" $ | quote }}
   labels: {{- include "gpugraft.labels" $ | nindent 4 }}
 spec:
@@ -72,6 +74,7 @@ spec:
             - {name: GPUGRAFT_CRI_SOCKET, value: {{ quote ($node.criSocket | default "") }}}
             - {name: GPUGRAFT_AUDIT_LOG, value: {{ print (clean $node.auditDir) "/audit.jsonl" | quote }}}
             - {name: GPUGRAFT_BLOCK_TOOLKIT, value: {{ ($values.toolkit).block | default false | quote }}}
+            - {name: GPUGRAFT_DAEMON_SET, value: {{ print (include "gpugraft.namespace" $) "/" $name | quote }}}
             - name: GPUGRAFT_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: GPUGRAFT_POD_UID

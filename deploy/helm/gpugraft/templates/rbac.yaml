@@ -52,3 +52,30 @@ subjects:
   - kind: ServiceAccount
     name: gpugraft
     namespace: {{ include "gpugraft.namespace" . | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpugraft
+  namespace: {{ include "gpugraft.namespace" . | quote }}
+  labels: {{- include "gpugraft.labels" . | nindent 4 }}
+rules:
+  # Its own tells a first start how many others there are.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpugraft
+  namespace: {{ include "gpugraft.namespace" . | quote }}
+  labels: {{- include "gpugraft.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: gpugraft
+subjects:
+  - kind: ServiceAccount
+    name: gpugraft
+    namespace: {{ include "gpugraft.namespace" . | quote }}

@@ -1,0 +1,46 @@
+package claims
+
+import (
+	"context"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpugraft/gpugraft/internal/deadline"
+)
+
+const (
+	// spreadPerPod lets about 50 nodes a second begin.
+	spreadPerPod = 20 * time.Millisecond
+	maxSpread    = 2 * time.Minute
+)
+
+// spreadWindow returns the time over which the nodes that start together with this one
+// should arrive. It is zero where a driver has run before, since claims may be waiting.
+func (d *Driver) spreadWindow(ctx context.Context) time.Duration {
+	namespace, name, ok := strings.Cut(d.opts.DaemonSet, "/")
+	if _, err := os.Stat(d.registration.leaderLock()); !ok || err == nil {
+		return 0
+	}
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	set, err := d.opts.Client.AppsV1().DaemonSets(namespace).Get(ctx, name, metav1.GetOptions{ResourceVersion: "0"})
+	if err != nil {
+		d.opts.Log.WithError(err).Warn("Cannot tell how many nodes are starting; starting at once")
+		return 0
+	}
+	others := set.Status.DesiredNumberScheduled - set.Status.NumberReady - 1
+	return min(max(0, time.Duration(others)*spreadPerPod), maxSpread)
+}
+
+// awaitSlot keeps the nodes of a new install from all reaching the API server at once.
+func (d *Driver) awaitSlot(ctx context.Context) {
+	if window := d.spreadWindow(ctx); window > 0 {
+		wait := rand.N(window)
+		d.opts.Log.WithField("wait", wait.Round(time.Millisecond).String()).Info("Many nodes are starting for the first time; waiting for a turn")
+		deadline.Sleep(ctx, wait)
+	}
+}

@@ -1,0 +1,55 @@
+package gpu
+
+import (
+	"path"
+	"slices"
+	"strings"
+)
+
+// sameFolders are linked to each other in some images.
+var sameFolders = [][]string{
+	{"/usr/lib", "/usr/lib64", "/lib", "/lib64"},
+	{"/usr/bin", "/usr/sbin", "/bin", "/sbin"},
+	{"/run", "/var/run"},
+}
+
+// volumes are a container's mount points, as clean absolute paths.
+type volumes []string
+
+// volumesAt cleans mount points, since a pod may spell one with a trailing slash, or with no leading one.
+func volumesAt(mountPoints []string) volumes {
+	cleaned := make(volumes, len(mountPoints))
+	for i, name := range mountPoints {
+		if !path.IsAbs(name) {
+			name = "/" + name
+		}
+		cleaned[i] = path.Clean(name)
+	}
+	return cleaned
+}
+
+// collision returns a volume that a mount at destination could harm, or "". A mount
+// silently replaces a volume at the same place, fails under a read-only one, and
+// litters a writable one.
+func (v volumes) collision(destination string) string {
+	spellings := []string{path.Clean(destination)}
+	for _, folders := range sameFolders {
+		if i := slices.IndexFunc(folders, func(folder string) bool { return within(spellings[0], folder) }); i >= 0 {
+			for _, other := range folders {
+				spellings = append(spellings, other+spellings[0][len(folders[i]):])
+			}
+		}
+	}
+	for _, volume := range v {
+		if slices.ContainsFunc(spellings, func(name string) bool { return within(name, volume) || within(volume, name) }) {
+			return volume
+		}
+	}
+	return ""
+}
+
+// within reports whether a clean path is dir or lies under it.
+func within(name, dir string) bool {
+	rest, ok := strings.CutPrefix(name, dir)
+	return ok && (rest == "" || rest[0] == '/' || dir == "/")
+}

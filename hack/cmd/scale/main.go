@@ -1,0 +1,69 @@
+// Command scale counts what many drivers ask of the lab's API server, and times the
+// scheduler's allocator on their slices. It runs on the lab's node, as
+// hack/measure.sh starts it. docs/performance.md gives the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/gpugraft/gpugraft/hack/internal/figures"
+	"github.com/gpugraft/gpugraft/hack/internal/hollow"
+)
+
+const (
+	gpusPerNode = 8
+	// clusterSize is the number of nodes that figures are projected to.
+	clusterSize = 5000
+	// Each node takes about 50 MiB, and a few hundred file descriptors.
+	minNodes, maxNodes = 2, 500
+)
+
+func main() {
+	logrus.SetOutput(io.Discard)
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	err := run(ctx)
+	if stop(); err != nil {
+		fmt.Fprintln(os.Stderr, "scale:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context) error {
+	driver := flag.String("driver", "bin/gpugraft", "the program to run on each node")
+	nodes := flag.Int("nodes", 100, "the number of nodes with whole GPUs; one more has MIG")
+	check := flag.Bool("check", false, "only check the flags")
+	flag.Parse()
+	if *nodes < minNodes || *nodes > maxNodes {
+		return fmt.Errorf("NODES must be from %d to %d, not %d", minNodes, maxNodes, *nodes)
+	} else if *check {
+		return nil
+	}
+	cluster, err := hollow.Connect()
+	if err != nil {
+		return err
+	}
+	fmt.Println("On", figures.Machine())
+	f, err := newFleet(cluster, *driver)
+	if err != nil {
+		return err
+	}
+	err = f.exercise(ctx, *nodes)
+	if f.close(); err != nil {
+		return err
+	}
+	whole, wholeErr := cluster.Pool(ctx, nodeName(0))
+	partitioned, err := cluster.Pool(ctx, migNode)
+	if err = errors.Join(wholeErr, err); err != nil {
+		return err
+	}
+	return errors.Join(timeAllocator(ctx, cluster, whole, partitioned), f.meter.violation())
+}
