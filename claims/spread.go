@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpugraft/gpugraft/internal/deadline"
@@ -16,6 +17,8 @@ const (
 	// spreadPerPod lets about 50 nodes a second begin.
 	spreadPerPod = 20 * time.Millisecond
 	maxSpread    = 2 * time.Minute
+	// blindSpread is for an API server that does not answer, as it may be swamped already.
+	blindSpread = 30 * time.Second
 )
 
 // spreadWindow returns the time over which the nodes that start together with this one
@@ -29,8 +32,11 @@ func (d *Driver) spreadWindow(ctx context.Context) time.Duration {
 	defer cancel()
 	set, err := d.opts.Client.AppsV1().DaemonSets(namespace).Get(ctx, name, metav1.GetOptions{ResourceVersion: "0"})
 	if err != nil {
-		d.opts.Log.WithError(err).Warn("Cannot tell how many nodes are starting; starting at once")
-		return 0
+		d.opts.Log.WithError(err).Warn("Cannot tell how many nodes are starting")
+		if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+			return 0
+		}
+		return blindSpread
 	}
 	others := set.Status.DesiredNumberScheduled - set.Status.NumberReady - 1
 	return min(max(0, time.Duration(others)*spreadPerPod), maxSpread)

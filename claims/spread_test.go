@@ -11,8 +11,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
 )
 
 func TestOnlyFirstStartsAreSpreadAndByHowManyThereAre(t *testing.T) {
@@ -28,12 +31,17 @@ func TestOnlyFirstStartsAreSpreadAndByHowManyThereAre(t *testing.T) {
 		"the status lags":            {"ns/ds", 0, 0, false, 0},
 		"a restart among many":       {"ns/ds", 5000, 0, true, 0},
 		"a DaemonSet that is absent": {"ns/other", 5000, 0, false, 0},
+		"a swamped API server":       {"ns/busy", 1, 0, false, blindSpread},
 		"none is named":              {"", 5000, 0, false, 0},
 	} {
 		log, _ := test.NewNullLogger()
-		d, err := New(Options{DaemonSet: c.set, KubeletDir: t.TempDir(), Log: log, Metrics: prometheus.NewRegistry(), Client: fake.NewSimpleClientset(&appsv1.DaemonSet{
+		client := fake.NewSimpleClientset(&appsv1.DaemonSet{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "ds"}, Status: appsv1.DaemonSetStatus{DesiredNumberScheduled: c.desired, NumberReady: c.ready},
-		})})
+		})
+		client.PrependReactor("get", "daemonsets", func(clienttesting.Action) (bool, runtime.Object, error) {
+			return c.set == "ns/busy", nil, apierrors.NewTooManyRequests("later", 1)
+		})
+		d, err := New(Options{DaemonSet: c.set, KubeletDir: t.TempDir(), Log: log, Metrics: prometheus.NewRegistry(), Client: client})
 		require.NoError(t, err)
 		if lock := d.registration.leaderLock(); c.ranBefore {
 			require.NoError(t, os.MkdirAll(filepath.Dir(lock), 0o700))

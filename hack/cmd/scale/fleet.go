@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"regexp"
 	"sync"
 	"time"
 
@@ -12,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpugraft/gpugraft/hack/internal/figures"
 	"github.com/gpugraft/gpugraft/hack/internal/hollow"
@@ -21,6 +24,10 @@ import (
 
 const (
 	migNode = "hollow-mig"
+	// launchInterval keeps the processes from starving one another of the one machine's CPU.
+	launchInterval = 250 * time.Millisecond
+	// podsInFlight does the same for the pods, by how many may be starting at once.
+	podsInFlight = 20
 	// restTime takes in one routine scan of the GPUs, and many rounds of every repair.
 	restTime = 70 * time.Second
 	// quietTime lets the writes that follow the last pod of a phase count towards it.
@@ -28,6 +35,8 @@ const (
 	// churnRounds is how many short pods follow one another on each free GPU.
 	churnRounds = 3
 )
+
+var waitLine = regexp.MustCompile(`waiting for a turn.*wait\W+([\d.a-z]+)`)
 
 func nodeName(i int) string { return fmt.Sprintf("hollow-%03d", i) }
 
@@ -39,8 +48,8 @@ type fleet struct {
 
 	mu    sync.Mutex
 	nodes map[string]*hollow.Node
-	// running and finished count the workloads' pods.
-	running, finished int
+	// running and finished count the workloads' pods, and refused the containers that had to be tried again.
+	running, finished, refused int
 }
 
 func newFleet(cluster *hollow.Cluster, driver string) (*fleet, error) {
@@ -99,14 +108,14 @@ func (f *fleet) addNodes(ctx context.Context, count int) error {
 	})
 }
 
-// start launches all drivers at once, as on a first install.
+// start launches the drivers as on a first install. None counts as ready, so each takes all others for starting.
 func (f *fleet) start(ctx context.Context) error {
-	began := time.Now()
 	var starts errgroup.Group
 	for _, node := range f.nodes {
 		starts.Go(func() error {
 			return node.Start(context.WithoutCancel(ctx), f.driver, "--daemon-set="+lab.Namespace+"/gpugraft")
 		})
+		deadline.Sleep(ctx, launchInterval)
 	}
 	err := starts.Wait()
 	for name := range f.nodes {
@@ -114,15 +123,23 @@ func (f *fleet) start(ctx context.Context) error {
 			_, err = f.Pool(ctx, name)
 		}
 	}
-	took := time.Since(began)
 	if err != nil || !deadline.Sleep(ctx, quietTime) {
 		return errors.Join(err, ctx.Err())
 	}
 	seen := f.meter.take()
-	figures.Heading("Start, for each of %d nodes; all had published after %.0f s", len(f.nodes), took.Seconds())
+	figures.Heading("Start, for each of %d nodes", len(f.nodes))
 	seen.print(float64(len(f.nodes)))
-	span, peak := f.meter.spread()
-	figures.Line("first lists and watches", "over %.1f s, and at most %d nodes in a second", span.Seconds(), peak)
+	var waits figures.Series
+	for _, node := range f.nodes {
+		log, _ := os.ReadFile(node.Path("log"))
+		if match := waitLine.FindSubmatch(log); match != nil {
+			wait, _ := time.ParseDuration(string(match[1]))
+			waits.Add(wait)
+		}
+	}
+	if figures.Row("the wait for a turn, after that first GET", waits, "ms"); len(waits) < len(f.nodes) {
+		f.meter.violate("a driver did not wait for a turn")
+	}
 	figures.Line(fmt.Sprintf("all, projected to %d nodes", clusterSize), "%d requests, %.0f MB",
 		seen.total().requests*clusterSize/len(f.nodes), float64(seen.total().bytes)*clusterSize/float64(len(f.nodes))/1e6)
 	return nil
@@ -151,7 +168,7 @@ func (f *fleet) runJob(ctx context.Context, name string, parallel, pods int) err
 	}, metav1.CreateOptions{})
 	began := time.Now()
 	_, err := f.BatchV1().Jobs(hollow.Namespace).Create(ctx, &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: batchv1.JobSpec{
-		Parallelism: new(int32(parallel)), Completions: new(int32(pods)),
+		Parallelism: new(int32(0)), Completions: new(int32(pods)),
 		Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{
 			RestartPolicy: corev1.RestartPolicyNever, ResourceClaims: []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimTemplateName: &name}},
 			Containers: []corev1.Container{{Name: "main", Image: lab.WorkloadImage, Resources: corev1.ResourceRequirements{Claims: []corev1.ResourceClaim{{Name: "gpu"}}}}},
@@ -160,10 +177,18 @@ func (f *fleet) runJob(ctx context.Context, name string, parallel, pods int) err
 	if err = errors.Join(templateErr, err); err != nil {
 		return err
 	}
-	err = lab.Poll(ctx, hollow.Patience+time.Duration(pods)*time.Second, func(context.Context) error {
+	allowed := 0
+	err = lab.Poll(ctx, hollow.Patience+time.Duration(pods)*time.Second, func(ctx context.Context) error {
 		f.mu.Lock()
-		defer f.mu.Unlock()
-		if done := map[bool]int{true: f.finished, false: f.running}[name == shortJob]; done < pods {
+		started, done := f.running, map[bool]int{true: f.finished, false: f.running}[name == shortJob]
+		f.mu.Unlock()
+		if next := min(parallel, started+podsInFlight); next > allowed {
+			if _, err := f.BatchV1().Jobs(hollow.Namespace).Patch(ctx, name, types.MergePatchType, fmt.Appendf(nil, `{"spec":{"parallelism":%d}}`, next), metav1.PatchOptions{}); err != nil {
+				return err
+			}
+			allowed = next
+		}
+		if done < pods {
 			return fmt.Errorf("the job %s has got to %d of %d pods", name, done, pods)
 		}
 		return nil
@@ -174,5 +199,9 @@ func (f *fleet) runJob(ctx context.Context, name string, parallel, pods int) err
 	}
 	figures.Heading("The job %s, for each of %d pods; it took %.0f s, and each container had exactly its GPU", name, pods, took.Seconds())
 	f.meter.take().print(float64(pods))
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	figures.Line("containers refused and tried again", "%d", f.refused)
+	f.running, f.refused = 0, 0
 	return nil
 }

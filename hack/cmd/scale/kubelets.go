@@ -20,9 +20,11 @@ import (
 )
 
 const (
-	shortJob      = "churn"
-	shortLifetime = 2 * time.Second
-	leaseInterval = 15 * time.Second
+	shortJob       = "churn"
+	shortLifetime  = 8 * time.Second
+	leaseInterval  = 15 * time.Second
+	sandboxTime    = time.Second
+	createAttempts = 10
 )
 
 // beat renews the nodes' leases, or the cluster would take them for dead.
@@ -62,13 +64,10 @@ func (f *fleet) runPod(ctx context.Context, node *hollow.Node, pod *corev1.Pod) 
 	if err == nil {
 		_, err = node.Prepare(ctx, claim)
 	}
-	var (
-		id         string
-		adjustment *api.ContainerAdjustment
-	)
-	if err == nil {
-		id, adjustment, err = node.Runtime.Create(hollow.Describe(pod))
+	if err != nil {
+		return err
 	}
+	id, adjustment, err := f.create(ctx, node, pod)
 	if err == nil {
 		err = errors.Join(node.CheckGPUs(adjustment, claim.Status.Allocation.Devices.Results[0].Device), node.Runtime.Start(id), f.report(ctx, pod, corev1.PodRunning, &f.running))
 	}
@@ -76,6 +75,22 @@ func (f *fleet) runPod(ctx context.Context, node *hollow.Node, pod *corev1.Pod) 
 		return err
 	}
 	return errors.Join(node.Runtime.Exit(id, 0), node.Unprepare(ctx, claim), f.report(ctx, pod, corev1.PodSucceeded, &f.finished))
+}
+
+// create waits as for a sandbox, and tries again after a refusal as the kubelet does.
+func (f *fleet) create(ctx context.Context, node *hollow.Node, pod *corev1.Pod) (id string, adjustment *api.ContainerAdjustment, err error) {
+	for range createAttempts {
+		if !deadline.Sleep(ctx, sandboxTime) {
+			return "", nil, ctx.Err()
+		}
+		if id, adjustment, err = node.Runtime.Create(hollow.Describe(pod)); err == nil {
+			break
+		}
+		f.mu.Lock()
+		f.refused++
+		f.mu.Unlock()
+	}
+	return id, adjustment, err
 }
 
 func (f *fleet) report(ctx context.Context, pod *corev1.Pod, phase corev1.PodPhase, count *int) error {

@@ -15,7 +15,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"k8s.io/client-go/rest"
 
@@ -26,10 +25,8 @@ import (
 type meter struct {
 	server *httptest.Server
 
-	mu      sync.Mutex
-	current traffic
-	// arrivals holds the time of each driver's first list or watch, by its token.
-	arrivals   map[string]time.Time
+	mu         sync.Mutex
+	current    traffic
 	violations map[string]bool
 }
 
@@ -71,9 +68,10 @@ func newMeter(upstream *rest.Config) (*meter, error) {
 	if err = errors.Join(urlErr, err); err != nil {
 		return nil, err
 	}
-	m := &meter{current: traffic{}, arrivals: map[string]time.Time{}, violations: map[string]bool{}}
+	silent := log.New(io.Discard, "", 0) // A driver sees each failure itself.
+	m := &meter{current: traffic{}, violations: map[string]bool{}}
 	m.server = httptest.NewUnstartedServer(&httputil.ReverseProxy{
-		Transport: transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+		Transport: transport, FlushInterval: -1, ErrorLog: silent,
 		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target); m.arrive(r.In) },
 		ModifyResponse: func(r *http.Response) error {
 			kind, _ := classify(r.Request)
@@ -81,7 +79,7 @@ func newMeter(upstream *rest.Config) (*meter, error) {
 			return nil
 		},
 	})
-	m.server.EnableHTTP2 = true
+	m.server.EnableHTTP2, m.server.Config.ErrorLog = true, silent
 	m.server.StartTLS()
 	return m, nil
 }
@@ -125,11 +123,6 @@ func (m *meter) arrive(r *http.Request) {
 	if wide {
 		m.violate(fmt.Sprintf("a %s of %s takes in the whole cluster", kind.verb, kind.resource))
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if token := r.Header.Get("Authorization"); m.arrivals[token].IsZero() && (kind.verb == "list" || kind.verb == "watch") {
-		m.arrivals[token] = time.Now()
-	}
 }
 
 func (m *meter) count(kind call, more tally) {
@@ -145,18 +138,6 @@ func (m *meter) take() traffic {
 	taken := m.current
 	m.current = traffic{}
 	return taken
-}
-
-// spread returns the time over which the drivers arrived, and the most that did in one second.
-func (m *meter) spread() (span time.Duration, peak int) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	times := slices.SortedFunc(maps.Values(m.arrivals), time.Time.Compare)
-	for i, at := range times {
-		end, _ := slices.BinarySearchFunc(times, at.Add(time.Second), time.Time.Compare)
-		span, peak = at.Sub(times[0]), max(peak, end-i)
-	}
-	return span, peak
 }
 
 func (m *meter) violate(rule string) {
