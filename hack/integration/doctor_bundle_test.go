@@ -99,7 +99,7 @@ func TestDoctorsBundleKeepsToItsLimitsAndSaysWhatItLacks(t *testing.T) {
 	assert.True(t, strings.HasPrefix(log, "a record\n") && strings.HasSuffix(log, "the last\n"))
 	assert.Contains(t, slices.Collect(maps.Keys(files)), "store/damaged/3.json")
 	assert.NotContains(t, slices.Collect(maps.Keys(files)), "store/damaged/4.json")
-	for _, reason := range []string{"audit.jsonl.1 is not a regular file", "driver: no driver listens", "4.json and all after it are past the limit"} {
+	for _, reason := range []string{"audit.jsonl.1 is not a regular file", "driver: no driver answers", "4.json and all after it are past the limit"} {
 		assert.Contains(t, files["missing.txt"], reason)
 	}
 }
