@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpugraft/gpugraft/hack/lab"
+	"github.com/gpugraft/gpugraft/hack/sim"
 	"github.com/gpugraft/gpugraft/internal/audit"
 	"github.com/gpugraft/gpugraft/internal/status"
 )

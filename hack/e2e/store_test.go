@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"strconv"
 	"sync"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
