@@ -120,6 +120,7 @@ func draFlags(minor uint, opts Options) (gates, apis string) {
 		apis = " --runtime-config=resource.k8s.io/v1beta1=true,resource.k8s.io/v1beta2=true"
 	case 34:
 		gates = " --feature-gates=DRAPartitionableDevices=true,DRADeviceTaints=true,DRAConsumableCapacity=true" + noResize
+		apis = " --runtime-config=resource.k8s.io/v1alpha3=true" // With device taints, the scheduler waits for it.
 	}
 	if opts.NoDRA {
 		return "", ""
