@@ -182,3 +182,26 @@ func TestOneMissedScanIsNoFaultAndOneDeafGPUSilencesNoOther(t *testing.T) {
 	require.NoError(t, n.Lose(0))
 	n.await("the loss", func(i device.Inventory, _ error) bool { return i.GPUs[0].Fault.Kind == device.FaultLost })
 }
+
+func TestOnlyAnUntouchedWholeGPUFitsAsItIs(t *testing.T) {
+	n := changeable(t, "H100:2,A100+MIG:1")
+	inventory, _ := n.Inventory()
+	first, second := device.Use{Device: inventory.GPUs[0].Whole()}, device.Use{Device: inventory.GPUs[1].Whole()}
+	shared := first
+	shared.Shared = true
+	require.NoError(t, n.Configure(0, 3, 0)) // EXCLUSIVE_PROCESS, which a share changes.
+	assert.True(t, n.Fits([]device.Use{first, second}))
+	assert.False(t, n.Fits([]device.Use{shared}))
+	assert.False(t, n.Fits([]device.Use{{Device: inventory.Partitioned[0].Whole()}}))
+
+	_, err := n.Prepare(t.Context(), []device.Use{shared})
+	require.NoError(t, err)
+	assert.False(t, n.Fits([]device.Use{first}), "the last tenant's setting has to be undone")
+	assert.True(t, n.Fits([]device.Use{second}))
+	require.NoError(t, n.Collect(t.Context(), nobody))
+	assert.True(t, n.Fits([]device.Use{first}))
+
+	n = changeable(t, "H100:1", func(n *node) { n.opts.SwitchMIGMode = true })
+	inventory, _ = n.Inventory()
+	assert.False(t, n.Fits([]device.Use{{Device: inventory.GPUs[0].Whole()}}), "its mode may be changing")
+}

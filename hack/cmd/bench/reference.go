@@ -18,6 +18,8 @@ const claimant = "claimant"
 // reference is the least that an NRI plugin with the driver's subscriptions can do.
 type reference struct{ answer *api.ContainerAdjustment }
 
+var _ stub.CreateContainerInterface = reference{}
+
 func serveReference(ctx context.Context, socket, answerFile string) error {
 	r := reference{&api.ContainerAdjustment{}}
 	data, err := os.ReadFile(answerFile)
