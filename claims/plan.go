@@ -103,7 +103,7 @@ func (d *Driver) admit(claim *resourceapi.ResourceClaim) error {
 	inventory, _ := d.opts.GPUs.Inventory()
 	for _, result := range allocation.Of(claim, d.opts.DriverName).Results {
 		card, _ := inventory.Card(result.Device)
-		if trouble, ok := card.Trouble(); ok && !allocation.IsAdmin(result) && !pools.Tolerates(result.Tolerations, card) {
+		if trouble, ok := card.Trouble(); ok && !allocation.IsAdmin(result) && !pools.Tolerates(allocation.Tolerations(claim, result), card) {
 			return fmt.Errorf("%s takes no new work (%s: %s); recreate the pod to have the claim allocated again", card.Name, trouble.Kind, trouble.Reason)
 		}
 	}

@@ -200,8 +200,10 @@ func TestOnlyAnUntouchedWholeGPUFitsAsItIs(t *testing.T) {
 	assert.True(t, n.Fits([]device.Use{second}))
 	require.NoError(t, n.Collect(t.Context(), nobody))
 	assert.True(t, n.Fits([]device.Use{first}))
+}
 
-	n = changeable(t, "H100:1", func(n *node) { n.opts.SwitchMIGMode = true })
-	inventory, _ = n.Inventory()
+func TestSwitchableGPUNeverFitsAsItIs(t *testing.T) {
+	n := changeable(t, "H100:1", func(n *node) { n.opts.SwitchMIGMode = true })
+	inventory, _ := n.Inventory()
 	assert.False(t, n.Fits([]device.Use{{Device: inventory.GPUs[0].Whole()}}), "its mode may be changing")
 }

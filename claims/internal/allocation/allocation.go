@@ -64,3 +64,18 @@ func (a Allocation) Digest() string {
 	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:])
 }
+
+// Tolerations returns those of a result's request. A 1.34 scheduler does not copy them into the result.
+func Tolerations(claim *resourceapi.ResourceClaim, result resourceapi.DeviceRequestAllocationResult) []resourceapi.DeviceToleration {
+	for _, request := range claim.Spec.Devices.Requests {
+		if request.Exactly != nil && request.Name == result.Request {
+			return request.Exactly.Tolerations
+		}
+		for _, sub := range request.FirstAvailable {
+			if request.Name+"/"+sub.Name == result.Request {
+				return sub.Tolerations
+			}
+		}
+	}
+	return result.Tolerations
+}
