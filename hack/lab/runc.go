@@ -18,8 +18,18 @@ const RuncFront = "runc-front"
 // for: it mounts the simulated kernel's state, and asks for nothing that takes
 // CAP_SYS_RESOURCE on a machine where root lacks it.
 func RunRunc(args []string) error {
-	if i := slices.Index(args, "--bundle"); i >= 0 && i+1 < len(args) {
-		if err := adaptBundle(filepath.Join(args[i+1], "config.json")); err != nil {
+	for i := 1; i < len(args); i++ {
+		var err error
+		switch args[i-1] {
+		case "--bundle":
+			err = rewrite(filepath.Join(args[i], "config.json"), func(spec *specs.Spec) {
+				spec.Mounts = append(spec.Mounts, simStateMount)
+				adaptProcess(spec.Process)
+			})
+		case "--process":
+			err = rewrite(args[i], adaptProcess)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -38,25 +48,29 @@ func (o Options) ociRuntime() string {
 	return cmp.Or(o.Crun, home+"/bin/runc")
 }
 
-func adaptBundle(path string) error {
+func adaptProcess(process *specs.Process) {
+	if held, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0); held != 0 {
+		return
+	}
+	process.OOMScoreAdj = nil
+	if c := process.Capabilities; c != nil {
+		for _, set := range []*[]string{&c.Bounding, &c.Effective, &c.Permitted, &c.Inheritable, &c.Ambient} {
+			*set = slices.DeleteFunc(*set, func(name string) bool { return name == "CAP_SYS_RESOURCE" })
+		}
+	}
+}
+
+func rewrite[T specs.Spec | specs.Process](path string, edit func(*T)) error {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	var spec specs.Spec
-	if err := json.Unmarshal(data, &spec); err != nil {
+	var value T
+	if err := json.Unmarshal(data, &value); err != nil {
 		return err
 	}
-	spec.Mounts = append(spec.Mounts, simStateMount)
-	if held, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0); held == 0 {
-		spec.Process.OOMScoreAdj = nil
-		if c := spec.Process.Capabilities; c != nil {
-			for _, set := range []*[]string{&c.Bounding, &c.Effective, &c.Permitted, &c.Inheritable, &c.Ambient} {
-				*set = slices.DeleteFunc(*set, func(name string) bool { return name == "CAP_SYS_RESOURCE" })
-			}
-		}
-	}
-	if data, err = json.Marshal(spec); err != nil {
+	edit(&value)
+	if data, err = json.Marshal(value); err != nil {
 		return err
 	}
 	return os.WriteFile(path, data, 0o644)
