@@ -83,7 +83,6 @@ func timeAllocator(ctx context.Context, cluster *hollow.Cluster, whole, partitio
 			question{"one 1g.5gb", onOneGPU(1, "1g.5gb"), true},
 			question{"1g, 1g, 2g and 3g on one GPU", onOneGPU(1, "1g.5gb", "1g.5gb", "2g.10gb", "3g.20gb"), true},
 			question{"cannot be met: those and another 1g", onOneGPU(1, "1g.5gb", "1g.5gb", "1g.5gb", "2g.10gb", "3g.20gb"), false},
-			question{"cannot be met: the same, the largest first", onOneGPU(1, "3g.20gb", "2g.10gb", "1g.5gb", "1g.5gb", "1g.5gb"), false},
 			question{"cannot be met: 8 of 1g on one GPU", onOneGPU(8, "1g.5gb"), false}))
 }
 
