@@ -43,30 +43,40 @@ func (p plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceapi
 		calls   sync.WaitGroup
 		results = make(map[types.UID]kubeletplugin.PrepareResult, len(claims))
 	)
-	for _, claim := range claims {
-		calls.Go(func() {
-			began, outcome := time.Now(), p.metrics.prepared
-			record, err := p.preparePatiently(ctx, claim)
-			if err != nil {
-				record, outcome = store.Claim{}, p.metrics.failed
-				p.opts.Log.WithError(err).WithField("claim", claim.Namespace+"/"+claim.Name).Error("Cannot prepare a claim")
-			}
-			outcome.Observe(time.Since(began).Seconds())
-			result := kubeletplugin.PrepareResult{Err: err}
-			for _, d := range record.Devices {
-				prepared := kubeletplugin.Device{Requests: []string{d.Request}, PoolName: p.opts.NodeName, DeviceName: d.Name}
-				if d.ShareID != "" {
-					prepared.ShareID = new(types.UID(d.ShareID))
-				}
-				result.Devices = append(result.Devices, prepared)
-			}
+	for i, claim := range claims {
+		call := func() {
+			result := p.answer(ctx, claim)
 			mu.Lock()
 			defer mu.Unlock()
 			results[claim.UID] = result
-		})
+		}
+		if i < len(claims)-1 {
+			calls.Go(call)
+		} else {
+			call() // Most calls have one claim, and are spared waking another thread.
+		}
 	}
 	calls.Wait()
 	return results, nil
+}
+
+func (p plugin) answer(ctx context.Context, claim *resourceapi.ResourceClaim) (result kubeletplugin.PrepareResult) {
+	began := time.Now()
+	record, err := p.preparePatiently(ctx, claim)
+	if err != nil {
+		p.opts.Log.WithError(err).WithField("claim", claim.Namespace+"/"+claim.Name).Error("Cannot prepare a claim")
+		p.metrics.failed.Observe(time.Since(began).Seconds())
+		return kubeletplugin.PrepareResult{Err: err}
+	}
+	p.metrics.prepared.Observe(time.Since(began).Seconds())
+	for _, d := range record.Devices {
+		prepared := kubeletplugin.Device{Requests: []string{d.Request}, PoolName: p.opts.NodeName, DeviceName: d.Name}
+		if d.ShareID != "" {
+			prepared.ShareID = new(types.UID(d.ShareID))
+		}
+		result.Devices = append(result.Devices, prepared)
+	}
+	return result
 }
 
 // persist waits out passing conditions, because after an error the kubelet does
@@ -140,7 +150,9 @@ func (p plugin) UnprepareResourceClaims(ctx context.Context, claims []kubeletplu
 			log.WithError(err).Error("Cannot unprepare a claim")
 		} else if removed {
 			log.Info("Unprepared a claim")
-			releases.Go(func() { p.releasePatiently(ctx, record) })
+			if !p.hardware.Fits(record.Uses()) { // Otherwise nothing has been changed on its cards.
+				releases.Go(func() { p.releasePatiently(ctx, record) })
+			}
 		}
 		results[claim.UID] = err
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"time"
 
@@ -185,7 +184,7 @@ func (d *Driver) checkPartition(prepared device.Device) error {
 // it satisfies stale. It reports whether it did.
 func (d *Driver) forget(ctx context.Context, uid string, stale func(store.Claim, error) bool) (bool, error) {
 	// No lock is needed to do nothing, and a read-only disk would refuse one.
-	if _, err := d.store.Claims.Get(uid); errors.Is(err, fs.ErrNotExist) {
+	if d.store.Claims.Lacks(uid) {
 		return false, nil
 	}
 	unlock, err := d.store.Lock(ctx, uid)
@@ -193,11 +192,11 @@ func (d *Driver) forget(ctx context.Context, uid string, stale func(store.Claim,
 		return false, fmt.Errorf("lock the store: %w", err)
 	}
 	defer unlock()
-	record, err := d.store.Claims.Get(uid)
-	if !stale(record, err) {
-		return false, nil
-	}
-	d.noteDamage(err)
-	err = d.store.Claims.Delete(uid)
-	return err == nil, err
+	return d.store.Claims.DeleteIf(uid, func(record store.Claim, err error) bool {
+		if !stale(record, err) {
+			return false
+		}
+		d.noteDamage(err)
+		return true
+	})
 }

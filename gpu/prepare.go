@@ -39,9 +39,11 @@ func (s *snapshot) cardOf(d device.Device) (device.GPU, error) {
 	if s.err != nil {
 		return device.GPU{}, passing{s.err}
 	}
-	for _, card := range s.inventory.Present() {
-		if card.UUID == d.CardUUID() {
-			return card, nil
+	for _, cards := range [][]device.GPU{s.inventory.GPUs, s.inventory.Partitioned} {
+		for i := range cards {
+			if cards[i].UUID == d.CardUUID() {
+				return cards[i], nil
+			}
 		}
 	}
 	return device.GPU{}, fmt.Errorf("%s is no longer available on this node; check nvidia-smi there, and recreate the pod", d.CardUUID())

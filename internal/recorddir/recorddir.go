@@ -103,10 +103,12 @@ func (d Dir[T]) Put(key string, record T) error {
 }
 
 func (d Dir[T]) replace(key string, data []byte) error {
-	if err := os.MkdirAll(d.path, 0o700); err != nil {
-		return err
-	}
 	file, err := os.CreateTemp(d.path, partialPrefix)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = os.MkdirAll(d.path, 0o700); err == nil {
+			file, err = os.CreateTemp(d.path, partialPrefix)
+		}
+	}
 	if err != nil {
 		return err
 	}
@@ -123,17 +125,34 @@ func (d Dir[T]) replace(key string, data []byte) error {
 // Delete removes a record, if there is one. It refuses one in a newer format,
 // which may stand for work that this release cannot undo.
 func (d Dir[T]) Delete(key string) error {
-	defer d.memo.drop(key)
-	switch _, err := d.Get(key); {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil
-	case err != nil && !errors.Is(err, ErrDamaged):
-		return err
+	_, err := d.DeleteIf(key, func(T, error) bool { return true })
+	return err
+}
+
+// DeleteIf is Delete if the outcome of Get satisfies due. It reports whether it
+// did, and the record is gone.
+func (d Dir[T]) DeleteIf(key string, due func(T, error) bool) (bool, error) {
+	record, err := d.Get(key)
+	if !due(record, err) {
+		return false, nil
 	}
-	if err := os.Remove(filepath.Join(d.path, key+suffix)); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	d.memo.drop(key)
+	if err == nil || errors.Is(err, ErrDamaged) {
+		err = os.Remove(filepath.Join(d.path, key+suffix))
 	}
-	return nil
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	return true, nil
+}
+
+// Lacks reports, without a read, that there is certainly no such record.
+func (d Dir[T]) Lacks(key string) bool {
+	path, err := d.file(key)
+	if err == nil {
+		_, err = os.Stat(path)
+	}
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // Keys lists the records, and clears away what interrupted writes left.

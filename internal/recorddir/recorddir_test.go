@@ -2,6 +2,7 @@ package recorddir
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -50,6 +51,23 @@ func TestRecordsAreWrittenListedAndDeleted(t *testing.T) {
 	keys, err := dir.Keys()
 	require.NoError(t, err)
 	assert.Equal(t, []string{"a"}, keys)
+}
+
+func TestDeleteIfGoesByWhatItReads(t *testing.T) {
+	dir, path := withFile(t, sealed(`{"version":1,"name":"kept"}`))
+	damaged := func(_ sample, err error) bool { return errors.Is(err, ErrDamaged) }
+	deleted, err := dir.DeleteIf("key", damaged)
+	require.NoError(t, err)
+	assert.False(t, deleted)
+	assert.False(t, dir.Lacks("key"))
+
+	require.NoError(t, os.Truncate(path, 5))
+	assert.False(t, dir.Lacks("key"), "a damaged record is still there")
+	deleted, err = dir.DeleteIf("key", damaged)
+	require.NoError(t, err)
+	assert.True(t, deleted)
+	assert.True(t, dir.Lacks("key"))
+	assert.False(t, dir.Lacks("../key"), "a bad key is for Get to refuse")
 }
 
 func TestNoFlippedBitOrTruncationChangesARecordUnnoticed(t *testing.T) {
