@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
+	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpugraft/gpugraft/hack/internal/figures"
-	"github.com/gpugraft/gpugraft/hack/internal/hollow"
 )
 
 const (
@@ -26,6 +26,13 @@ func (b *bench) prepare(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// get is the one request that no driver can spare in a Prepare. It is made with
+// the driver's account: an administrator's skips authorisation and queueing.
+func (c *contender) get(ctx context.Context, claim *resourceapi.ResourceClaim) error {
+	_, err := c.Account.ResourceV1().ResourceClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
+	return err
 }
 
 // timePrepare times new claims for some devices, all at once.
@@ -50,10 +57,7 @@ func (b *bench) prepareOne(ctx context.Context) error {
 			return err
 		}
 		time.Sleep(settle)
-		return floor.Time(func() error {
-			_, err := b.ResourceV1().ResourceClaims(hollow.Namespace).Get(ctx, claims[0].Name, metav1.GetOptions{})
-			return err
-		})
+		return floor.Time(func() error { return b.drivers[ours].get(ctx, claims[0]) })
 	}
 	if err := interleave(ctx, 200, append(b.trials(func(c *contender) error {
 		return b.timePrepare(ctx, c, &took[c.place], wish{devices: c.devices[len(took[c.place])%len(c.devices):][:1]})
@@ -83,29 +87,41 @@ func (b *bench) prepareEight(ctx context.Context) error {
 	return nil
 }
 
+// timeInTurn adds to rates how many new claims a second go through step.
+func (b *bench) timeInTurn(ctx context.Context, c *contender, rates *figures.Series, step func(*resourceapi.ResourceClaim) error) error {
+	count, untimed := 100, 0
+	if c.place == official {
+		count, untimed = 15, 11 // Its burst would count as speed.
+	}
+	claims, err := b.allocate(ctx, c, slices.Repeat(c.devices[:1], count)...)
+	time.Sleep(settle)
+	var began time.Time
+	for i, claim := range claims {
+		if i == untimed {
+			began = time.Now()
+		}
+		err = errors.Join(err, step(claim))
+	}
+	*rates = append(*rates, float64(count-untimed)/time.Since(began).Seconds())
+	return err
+}
+
 func (b *bench) prepareInTurn(ctx context.Context) error {
+	var floor figures.Series
 	var rates results
-	if err := interleave(ctx, 5, b.trials(func(c *contender) error {
-		count, untimed := 100, 0
-		if c.place == official {
-			count, untimed = 15, 11 // Its burst would count as speed.
-		}
-		claims, err := b.allocate(ctx, c, slices.Repeat(c.devices[:1], count)...)
-		time.Sleep(settle)
-		var began time.Time
-		for i, claim := range claims {
-			if i == untimed {
-				began = time.Now()
-			}
-			_, prepareErr := c.Prepare(ctx, claim)
-			err = errors.Join(err, prepareErr, c.Unprepare(ctx, claim))
-		}
-		rates[c.place] = append(rates[c.place], float64(count-untimed)/time.Since(began).Seconds())
-		return err
-	}, nobody)...); err != nil {
+	get := func() error {
+		return b.timeInTurn(ctx, b.drivers[ours], &floor, func(claim *resourceapi.ResourceClaim) error { return b.drivers[ours].get(ctx, claim) })
+	}
+	if err := interleave(ctx, 9, append(b.trials(func(c *contender) error {
+		return b.timeInTurn(ctx, c, &rates[c.place], func(claim *resourceapi.ResourceClaim) error {
+			_, err := c.Prepare(ctx, claim)
+			return errors.Join(err, c.Unprepare(ctx, claim))
+		})
+	}, nobody), get)...); err != nil {
 		return err
 	}
 	figures.Heading("Prepare and unprepare, one claim after another")
+	figures.Row("floor: only the GETs", floor, "a second")
 	rates.print("a second")
 	figures.AtLeast("gpugraft / official, rate limit raised", rates[ours], rates[raised], 3)
 	return nil

@@ -5,7 +5,6 @@ package hollow
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -45,14 +44,22 @@ type Cluster struct {
 
 // Connect fails anywhere but on the lab's node.
 func Connect() (*Cluster, error) {
-	config, err := clientcmd.BuildConfigFromFlags("", lab.AdminKubeconfig)
+	client, config, err := connect(lab.AdminKubeconfig)
 	if err != nil {
 		return nil, fmt.Errorf("this runs only in the lab, as hack/measure.sh starts it: %w", err)
 	}
-	config.QPS, config.ContentType = -1, runtime.ContentTypeProtobuf
-	client, clientErr := kubernetes.NewForConfig(config)
 	dir, err := os.MkdirTemp("/var/lib", "h")
-	return &Cluster{Interface: client, Config: config, Dir: dir}, errors.Join(clientErr, err)
+	return &Cluster{Interface: client, Config: config, Dir: dir}, err
+}
+
+func connect(kubeconfig string) (kubernetes.Interface, *rest.Config, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return nil, nil, err
+	}
+	config.QPS, config.ContentType = -1, runtime.ContentTypeProtobuf
+	client, err := kubernetes.NewForConfig(config)
+	return client, config, err
 }
 
 // AddNode creates a Node that is ready for pods.

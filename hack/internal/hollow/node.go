@@ -10,6 +10,7 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"github.com/gpugraft/gpugraft/hack/internal/checkout"
@@ -22,6 +23,8 @@ import (
 type Node struct {
 	Name, Dir string
 	Kernel    *sim.Kernel
+	// Account has the driver's credentials.
+	Account kubernetes.Interface
 	// Runtime is nil on a node that has the lab's own.
 	Runtime *nritest.Runtime
 	// Plugin is nil until Start.
@@ -38,6 +41,9 @@ func (c *Cluster) NewNode(ctx context.Context, name, gpus string, server *rest.C
 		return nil, err
 	}
 	if err := errors.Join(checkout.WriteFiles(n.Dir, map[string]string{"plugins_registry/": "", "root/": ""}), c.writeKubeconfig(ctx, object, server, n.Path("kubeconfig"))); err != nil {
+		return nil, err
+	}
+	if n.Account, _, err = connect(n.Path("kubeconfig")); err != nil {
 		return nil, err
 	}
 	if gpus == "" {
