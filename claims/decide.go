@@ -106,5 +106,8 @@ func (o *offer) detect(ctx context.Context, node *corev1.Node) error {
 			o.opts.Log.Info(lack)
 		}
 	}
+	if found.Shares && o.settings.Shares != (offers.Shares{}) && o.node.KubeletMinor() < minorWithSoundShares {
+		o.opts.Log.Warn("Kubernetes 1.34's scheduler passes over a node's other GPUs once the first is full; upgrade it, or switch shares off")
+	}
 	return nil
 }

@@ -23,6 +23,7 @@ import (
 const (
 	minorWithRollingUpdate = 33
 	minorWithConnection    = 34
+	minorWithSoundShares   = 35
 	minorWithHealth        = 36
 )
 

@@ -26,6 +26,9 @@ const runDir = "/run/gpugraft"
 // partitionable is the first release in which the lab has partitionable devices, taints and shares.
 const partitionable = 34
 
+// soundShares is the first whose scheduler gives shares of more than a slice's first device.
+const soundShares = 35
+
 // useGPUs gives the node other cards until the test ends, as by loading the module anew.
 func (s scenario) useGPUs(spec string, edits ...func(*sim.Kernel)) *sim.Kernel {
 	s.t.Helper()

@@ -175,6 +175,7 @@ func TestThreeNamespacesShareOneGPUsMemory(t *testing.T) {
 	gpu := s.useGPUs("A100-80GB:1").GPUs[0]
 	s.upgrade("--wait", "--values", lab.Checkout+"/deploy/examples/values/memory-shares.yaml")
 	s.shared(gpu, "memory")
+	assert.Equal(t, !node.since(soundShares), strings.Contains(s.driver().log(), "passes over a node's other GPUs"))
 	teams := []scenario{s, s.sibling(), s.sibling()}
 	for _, team := range teams {
 		team.apply(s.read("deploy/examples/sharing/memory-share.yaml"))

@@ -61,7 +61,7 @@ func TestSoak(t *testing.T) {
 		s.template("mps-part", withConfig(devices(partition("gpu", "3g.20gb")), mpsFor("MigDeviceConfig", "")))
 		s.template("mps", withConfig(oneGPU(), mpsFor("GpuConfig", `"defaultActiveThreadPercentage":25`)))
 		s.template("sliced", withConfig(oneGPU(), slicedAt("Long")))
-		if node.since(partitionable) {
+		if node.since(soundShares) {
 			s.template("share", withConfig(shareOf("20Gi"), slicedAt("Short")))
 		}
 	}
@@ -76,7 +76,7 @@ func TestSoak(t *testing.T) {
 	all := maps.Clone(outside)
 	all["kill the driver"], all["hang and kill the driver"], all["roll the DaemonSet"] = killDriver(0), killDriver(5*time.Second), rollOut
 	s.churn(*soakDuration/3, all)
-	if s.shares = node.since(partitionable); s.shares {
+	if s.shares = node.since(soundShares); s.shares {
 		s.upgrade(append(values, "--set=shares=memory")...)
 		s.shared(s.kernel().GPUs[0], "memory")
 	}
@@ -162,6 +162,9 @@ func (s *soak) runOne(ctx context.Context, random *rand.Rand) error {
 		pods = append(pods, pod(name, container("main", script, template)), pod(name+"-too", container("main", script, template)))
 	}
 	runs, force := 2+random.IntN(4), random.IntN(5) == 0
+	if !node.since(35) {
+		runs = 2 // Such a kubelet takes over 10 s for each restart.
+	}
 
 	for _, p := range pods {
 		p, err := w.addPod(ctx, p)
