@@ -29,7 +29,7 @@ func (b *bench) prepare(ctx context.Context) error {
 }
 
 // get is the one request that no driver can spare in a Prepare. It is made with
-// the driver's account: an administrator's skips authorisation and queueing.
+// the driver's account, since an administrator's skips authorisation and queueing.
 func (c *contender) get(ctx context.Context, claim *resourceapi.ResourceClaim) error {
 	_, err := c.Account.ResourceV1().ResourceClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
 	return err
