@@ -51,7 +51,12 @@ func (s scenario) useGPUs(spec string, edits ...func(*sim.Kernel)) *sim.Kernel {
 
 // load waits until the slices name the kernel's cards and no others.
 func load(ctx context.Context, kernel *sim.Kernel) error {
-	before, err := published(ctx)
+	var before []resourceapi.Device
+	// A driver that has just started with other values may still be replacing its slices.
+	err := lab.Poll(ctx, patience, func(ctx context.Context) (err error) {
+		before, err = published(ctx)
+		return err
+	})
 	if err == nil && len(before) > 0 {
 		// The slices go in between, or old ones might pass for new.
 		absent := *kernel
