@@ -153,14 +153,29 @@ type running struct {
 	Spec        specs.Spec `json:"runtimeSpec"`
 }
 
+func listRunning(ctx context.Context, cri runtimeapi.RuntimeServiceClient, labels map[string]string) ([]*runtimeapi.Container, error) {
+	list, err := cri.ListContainers(ctx, &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{
+		LabelSelector: labels, State: &runtimeapi.ContainerStateValue{State: runtimeapi.ContainerState_CONTAINER_RUNNING},
+	}})
+	return list.GetContainers(), err
+}
+
+func inspect(ctx context.Context, cri runtimeapi.RuntimeServiceClient, container *runtimeapi.Container) (running, error) {
+	response, err := cri.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: container.GetId(), Verbose: true})
+	if err != nil {
+		return running{}, err
+	}
+	status := response.GetStatus()
+	found := running{id: container.GetId(), sandbox: container.GetPodSandboxId(), startedAt: time.Unix(0, status.GetStartedAt()), logPath: status.GetLogPath()}
+	return found, json.Unmarshal([]byte(response.GetInfo()["info"]), &found)
+}
+
 // find returns the newest running container that has the given labels.
 func find(ctx context.Context, labels map[string]string) (running, error) {
 	return withCRI(func(cri runtimeapi.RuntimeServiceClient) (running, error) {
-		list, err := cri.ListContainers(ctx, &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{
-			LabelSelector: labels, State: &runtimeapi.ContainerStateValue{State: runtimeapi.ContainerState_CONTAINER_RUNNING},
-		}})
+		containers, err := listRunning(ctx, cri, labels)
 		var newest *runtimeapi.Container
-		for _, container := range list.GetContainers() {
+		for _, container := range containers {
 			if container.GetCreatedAt() > newest.GetCreatedAt() {
 				newest = container
 			}
@@ -168,14 +183,25 @@ func find(ctx context.Context, labels map[string]string) (running, error) {
 		if newest == nil {
 			return running{}, errors.Join(err, fmt.Errorf("no running container has the labels %v", labels))
 		}
-		response, err := cri.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: newest.GetId(), Verbose: true})
-		if err != nil {
-			return running{}, err
-		}
-		status := response.GetStatus()
-		found := running{id: newest.GetId(), sandbox: newest.GetPodSandboxId(), startedAt: time.Unix(0, status.GetStartedAt()), logPath: status.GetLogPath()}
-		return found, json.Unmarshal([]byte(response.GetInfo()["info"]), &found)
+		return inspect(ctx, cri, newest)
 	})
+}
+
+// stopEnded stops the containers that the runtime lists as running though their process has ended.
+func stopEnded(ctx context.Context) error {
+	_, err := withCRI(func(cri runtimeapi.RuntimeServiceClient) (none struct{}, err error) {
+		containers, err := listRunning(ctx, cri, nil)
+		for _, container := range containers {
+			found, inspectErr := inspect(ctx, cri, container)
+			if _, statErr := os.Stat(node.NodePath(fmt.Sprint("/proc/", found.PID))); inspectErr == nil && found.PID > 0 && os.IsNotExist(statErr) {
+				_, stopErr := cri.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: found.id})
+				err = errors.Join(err, stopErr)
+			}
+			err = errors.Join(err, inspectErr)
+		}
+		return none, err
+	})
+	return err
 }
 
 func findDriver(ctx context.Context) (running, error) {

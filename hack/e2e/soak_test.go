@@ -206,6 +206,10 @@ func restart(component string) func(context.Context) error {
 		return lab.Poll(ctx, patience, func(ctx context.Context) error {
 			_, err := node.kube.Discovery().RESTClient().Get().AbsPath("/api/v1/nodes/" + lab.NodeName + "/proxy/healthz").DoRaw(ctx)
 			_, criErr := findDriver(ctx)
+			if criErr == nil && component == lab.Runtime && node.runtime == "crio" {
+				// CRI-O overlooks an exit between reading its containers and starting to watch them.
+				criErr = stopEnded(ctx)
+			}
 			return errors.Join(err, criErr)
 		})
 	}
