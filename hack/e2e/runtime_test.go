@@ -189,13 +189,10 @@ func TestR6SynchronizeIsPromptOnAFullNode(t *testing.T) {
 		require.NoError(t, create(t.Context(), node.kube.CoreV1().Pods(s.namespace).Create, p))
 	}
 	require.NoError(t, lab.Poll(t.Context(), 5*patience, func(ctx context.Context) error {
-		list, err := withCRI(func(cri runtimeapi.RuntimeServiceClient) (*runtimeapi.ListContainersResponse, error) {
-			return cri.ListContainers(ctx, &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{
-				LabelSelector: map[string]string{"io.kubernetes.container.name": "filler"},
-				State:         &runtimeapi.ContainerStateValue{State: runtimeapi.ContainerState_CONTAINER_RUNNING},
-			}})
+		fillers, err := withCRI(func(cri runtimeapi.RuntimeServiceClient) ([]*runtimeapi.Container, error) {
+			return listRunning(ctx, cri, map[string]string{"io.kubernetes.container.name": "filler"})
 		})
-		if n := len(list.GetContainers()); n < others {
+		if n := len(fillers); n < others {
 			return errors.Join(err, fmt.Errorf("%d pods run", n))
 		}
 		return nil
