@@ -17,6 +17,7 @@ import (
 
 	"github.com/gpugraft/gpugraft/claims/internal/allocation"
 	"github.com/gpugraft/gpugraft/claims/internal/store"
+	"github.com/gpugraft/gpugraft/internal/claimstatus"
 	"github.com/gpugraft/gpugraft/internal/condition"
 )
 
@@ -34,6 +35,7 @@ type reporter struct {
 	// queue holds the UIDs of claims, and fresh the objects that Prepare was given, which spare a GET.
 	queue   workqueue.TypedRateLimitingInterface[string]
 	fresh   sync.Map
+	writer  claimstatus.Writer
 	failure *condition.Condition
 	dropped sync.Once
 }
@@ -48,7 +50,7 @@ type deviceData struct {
 
 func newReporter(d *Driver) *reporter {
 	return &reporter{
-		Driver: d, failure: condition.New(nil),
+		Driver: d, writer: claimstatus.Writer{Client: d.opts.Client}, failure: condition.New(nil),
 		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](50*time.Millisecond, 30*time.Second)),
 	}
 }
@@ -116,7 +118,10 @@ func (r *reporter) report(ctx context.Context, uid string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	stored, err := r.api.ResourceClaims(claim.Namespace).UpdateStatus(ctx, updated, metav1.UpdateOptions{})
+	stored, err := r.writer.Update(ctx, updated, metav1.UpdateOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
 	if err == nil && len(stored.Status.Devices) == 0 {
 		r.dropped.Do(func() {
 			r.opts.Log.Info("The cluster keeps no status.devices (feature gate DRAResourceClaimDeviceStatus); the audit log has each claim's UUIDs")

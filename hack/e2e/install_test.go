@@ -23,6 +23,7 @@ import (
 	draclient "k8s.io/dynamic-resource-allocation/client"
 
 	"github.com/gpugraft/gpugraft/hack/lab"
+	"github.com/gpugraft/gpugraft/internal/claimstatus"
 	"github.com/gpugraft/gpugraft/internal/audit"
 )
 
@@ -131,12 +132,12 @@ func TestOwnNodePoliciesKeepEachPodToItsNode(t *testing.T) {
 	assert.ErrorContains(t, client.CoreV1().Pods(lab.Namespace).Delete(t.Context(), own.Name, metav1.DeleteOptions{DryRun: dryRun.DryRun}), "only the MPS pod of its own node")
 	s.claim("theirs", oneGPU())
 	s.run("tenant", "theirs")
-	claims := draclient.New(client).ResourceClaims(s.namespace)
+	claims, writer := draclient.New(client).ResourceClaims(s.namespace), claimstatus.Writer{Client: client}
 	s.eventually(func(ctx context.Context) error {
 		claim, err := claims.Get(ctx, "theirs", metav1.GetOptions{})
 		if err == nil {
 			claim.Status.ReservedFor = nil
-			_, err = claims.UpdateStatus(ctx, claim, metav1.UpdateOptions{DryRun: dryRun.DryRun})
+			_, err = writer.Update(ctx, claim, metav1.UpdateOptions{DryRun: dryRun.DryRun})
 		}
 		if apierrors.IsConflict(err) {
 			return err
