@@ -23,8 +23,8 @@ import (
 	draclient "k8s.io/dynamic-resource-allocation/client"
 
 	"github.com/gpugraft/gpugraft/hack/lab"
-	"github.com/gpugraft/gpugraft/internal/claimstatus"
 	"github.com/gpugraft/gpugraft/internal/audit"
+	"github.com/gpugraft/gpugraft/internal/claimstatus"
 )
 
 // The lab enforces the baseline Pod Security level, so each install has to label its namespace.
