@@ -40,12 +40,14 @@ func TestHardwareCheckAndHelmTestTellGoodFromBad(t *testing.T) {
 	assert.Contains(t, output, "FAIL: discovery")
 
 	s.undo(func(context.Context) error { return kernel.Inject("cuLaunchKernel", sim.Fault{}) })
-	for message, fault := range map[string]sim.Fault{"cuLaunchKernel: error (719)": {Error: 719}, "thread 0 computed 0, not 1": {Corrupt: true}} {
+	failsWith := func(fault sim.Fault, message string) {
 		require.NoError(t, kernel.Inject("cuLaunchKernel", fault))
-		output, err = onNode(check)
+		output, err := onNode(check)
 		require.Error(t, err)
 		assert.Contains(t, output, message)
 	}
+	failsWith(sim.Fault{Error: 719}, "cuLaunchKernel: error (719)")
+	failsWith(sim.Fault{Corrupt: true}, "thread 0 computed 0, not 1") // Helm's test meets this fault too.
 	s.undo(func(ctx context.Context) error {
 		_, err := kubectl(ctx, "", "--namespace", lab.Namespace, "delete", "pod/gpugraft-selftest", "resourceclaimtemplate/gpugraft-selftest", "--ignore-not-found")
 		return err
