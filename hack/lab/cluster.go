@@ -123,7 +123,7 @@ func draFlags(minor uint, opts Options) (gates, apis string) {
 		apis = " --runtime-config=resource.k8s.io/v1alpha3=true" // With device taints, the scheduler waits for it.
 	}
 	if opts.NoDRA {
-		return "", ""
+		return map[uint]string{33: noResize}[minor], ""
 	}
 	return gates, apis
 }
