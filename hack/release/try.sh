@@ -78,6 +78,6 @@ heading "The released binary, on the node"
 # /tmp may forbid exec.
 node cp "$name-linux-$arch/gpugraft" /var/tmp/gpugraft
 expect "^gpugraft $version linux/$arch\$" node /var/tmp/gpugraft version
-expect "\"uuid\": \"$uuid\"" node /var/tmp/gpugraft spec --state-dir /var/tmp/state --gpus 0
+expect "\"uuid\": \"$uuid\"" node env NVIDIA_SIM_STATE=/run/lab/sim/state /var/tmp/gpugraft spec --state-dir /var/tmp/state --gpus 0
 
 heading "PASS: the clone and the release both ran a pod with a GPU"
