@@ -193,11 +193,14 @@ func stopEnded(ctx context.Context) error {
 		containers, err := listRunning(ctx, cri, nil)
 		for _, container := range containers {
 			found, inspectErr := inspect(ctx, cri, container)
-			if _, statErr := os.Stat(node.NodePath(fmt.Sprint("/proc/", found.PID))); inspectErr == nil && found.PID > 0 && os.IsNotExist(statErr) {
+			if inspectErr != nil || found.PID <= 0 {
+				err = errors.Join(err, inspectErr)
+				continue
+			}
+			if _, statErr := os.Stat(node.NodePath(fmt.Sprint("/proc/", found.PID))); os.IsNotExist(statErr) {
 				_, stopErr := cri.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: found.id})
 				err = errors.Join(err, stopErr)
 			}
-			err = errors.Join(err, inspectErr)
 		}
 		return none, err
 	})

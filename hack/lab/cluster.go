@@ -110,20 +110,22 @@ func (l *Lab) configureCluster(opts Options) error {
 // draFlags returns what a release needs to have DRA: a flag for every component,
 // and one for the API server. Each alpha feature that a test uses is switched on.
 func draFlags(minor uint, opts Options) (gates, apis string) {
-	// With no cgroup for each pod, a kubelet that inherits pods from 1.32 crashes in this code.
-	const noResize = " --feature-gates=InPlacePodVerticalScaling=false"
 	switch minor {
 	case 32:
 		gates, apis = " --feature-gates=DynamicResourceAllocation=true,DRAAdminAccess=true", " --runtime-config=resource.k8s.io/v1beta1=true"
 	case 33:
-		gates = " --feature-gates=DynamicResourceAllocation=true,DRAAdminAccess=true,DRAPrioritizedList=true" + noResize
+		gates = " --feature-gates=DynamicResourceAllocation=true,DRAAdminAccess=true,DRAPrioritizedList=true"
 		apis = " --runtime-config=resource.k8s.io/v1beta1=true,resource.k8s.io/v1beta2=true"
 	case 34:
-		gates = " --feature-gates=DRAPartitionableDevices=true,DRADeviceTaints=true,DRAConsumableCapacity=true" + noResize
+		gates = " --feature-gates=DRAPartitionableDevices=true,DRADeviceTaints=true,DRAConsumableCapacity=true"
 		apis = " --runtime-config=resource.k8s.io/v1alpha3=true" // With device taints, the scheduler waits for it.
 	}
 	if opts.NoDRA {
-		return map[uint]string{33: noResize}[minor], ""
+		gates, apis = "", ""
+	}
+	if minor == 33 || minor == 34 {
+		// With no cgroup for each pod, a kubelet that inherits pods crashes in this code.
+		gates += " --feature-gates=InPlacePodVerticalScaling=false"
 	}
 	return gates, apis
 }
