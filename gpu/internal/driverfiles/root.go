@@ -41,11 +41,13 @@ type root struct {
 	dir string
 	platform
 	libraryDirs []string
+	// folders holds what each has resolved to, or "" for a missing one. Most files are looked for in vain, in the same few.
+	folders map[string]string
 }
 
 func openRoot(dir string, p platform) root {
 	multiarch := p.multiarchDir()
-	r := root{dir: dir, platform: p, libraryDirs: []string{
+	r := root{dir: dir, platform: p, folders: map[string]string{}, libraryDirs: []string{
 		multiarch, multiarch + "/nvidia/current", "/usr/lib64", "/lib64", "/usr/lib",
 		"/usr/bin/lib64",                             // AKS's Ubuntu
 		"/usr/lib/nvidia/tesla",                      // Bottlerocket
@@ -88,13 +90,22 @@ func (r root) loaderDirs(name string, seen map[string]bool) (dirs []string) {
 	return dirs
 }
 
+// folder returns "" for one that the root lacks.
+func (r root) folder(name string) string {
+	dir, known := r.folders[name]
+	if !known {
+		dir, _ = securejoin.SecureJoin(r.dir, name)
+		if _, err := os.Stat(dir); err != nil {
+			dir = ""
+		}
+		r.folders[name] = dir
+	}
+	return dir
+}
+
 // glob takes wildcards in the last element only.
 func (r root) glob(pattern string) (names []string) {
-	dir, err := securejoin.SecureJoin(r.dir, path.Dir(pattern))
-	if err != nil {
-		return nil
-	}
-	entries, _ := os.ReadDir(dir)
+	entries, _ := os.ReadDir(r.folder(path.Dir(pattern)))
 	for _, entry := range entries {
 		if ok, _ := path.Match(path.Base(pattern), entry.Name()); ok {
 			names = append(names, path.Join(path.Dir(pattern), entry.Name()))
@@ -104,11 +115,17 @@ func (r root) glob(pattern string) (names []string) {
 }
 
 func (r root) file(name string) (File, bool) {
-	source, err := securejoin.SecureJoin(r.dir, name)
-	if err != nil {
+	dir := r.folder(path.Dir(name))
+	if dir == "" {
 		return File{}, false
 	}
-	info, err := os.Stat(source)
+	source := filepath.Join(dir, path.Base(name))
+	info, err := os.Lstat(source)
+	if err == nil && info.Mode().Type() == os.ModeSymlink {
+		if source, err = securejoin.SecureJoin(r.dir, name); err == nil {
+			info, err = os.Stat(source)
+		}
+	}
 	if err != nil || !info.Mode().IsRegular() {
 		return File{}, false
 	}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -47,21 +48,28 @@ func (s State) MonitorNode(hostRoot string) (Node, error) {
 
 // HasPartitions reports whether a GPU has any instance.
 func HasPartitions(hostRoot string, gpuMinor int) bool {
-	instances, _ := filepath.Glob(filepath.Join(hostRoot, capabilitiesDir, fmt.Sprint("gpu", gpuMinor), "mig/gi*"))
-	return len(instances) > 0
+	entries, _ := os.ReadDir(filepath.Join(hostRoot, capabilitiesDir, fmt.Sprint("gpu", gpuMinor), "mig"))
+	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return strings.HasPrefix(entry.Name(), "gi") })
 }
 
 // Partitions returns a text that changes when an instance comes or goes.
-func Partitions(hostRoot string) string { return partitions(hostRoot, "gpu*") }
+func Partitions(hostRoot string) (text string) {
+	entries, _ := os.ReadDir(filepath.Join(hostRoot, capabilitiesDir))
+	for _, entry := range entries {
+		if minor, err := strconv.Atoi(strings.TrimPrefix(entry.Name(), "gpu")); err == nil {
+			text += PartitionsOf(hostRoot, minor)
+		}
+	}
+	return text
+}
 
 // PartitionsOf is Partitions for one GPU.
 func PartitionsOf(hostRoot string, gpuMinor int) string {
-	return partitions(hostRoot, fmt.Sprint("gpu", gpuMinor))
-}
-
-func partitions(hostRoot, gpus string) string {
+	if !HasPartitions(hostRoot, gpuMinor) {
+		return ""
+	}
 	var text strings.Builder
-	entries, _ := filepath.Glob(filepath.Join(hostRoot, capabilitiesDir, gpus, "mig/gi*/*"))
+	entries, _ := filepath.Glob(filepath.Join(hostRoot, capabilitiesDir, fmt.Sprint("gpu", gpuMinor), "mig/gi*/*"))
 	for _, entry := range entries {
 		// The time tells an instance from an earlier one with its ID.
 		if info, err := os.Stat(entry); err == nil {
