@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/cache"
+
 	"github.com/gpugraft/gpugraft/claims/internal/allocation"
 	"github.com/gpugraft/gpugraft/claims/internal/store"
 	"github.com/gpugraft/gpugraft/internal/deadline"
@@ -26,12 +28,12 @@ func (p *Preparer) canDrift(record store.Claim) bool {
 // noteChecked takes the time from which a claim's settings and daemons were found in place.
 func (p *Preparer) noteChecked(record store.Claim, at time.Time) {
 	if p.canDrift(record) {
-		p.times.Set(record.UID+record.Allocation, at, usableFor)
+		p.checked.Set(record.UID+record.Allocation, at, usableFor)
 	}
 }
 
-func (p *Preparer) timeOf(key string) time.Time {
-	found, _ := p.times.Get(key)
+func timeIn(times *cache.Expiring, key string) time.Time {
+	found, _ := times.Get(key)
 	at, _ := found.(time.Time)
 	return at
 }
@@ -55,8 +57,8 @@ func (p *Preparer) EnsureRestored(ctx context.Context, record store.Claim, conta
 	// Only a check that is newer than the container's last start can have seen what ended that run.
 	start := record.UID + container.Pod.UID + container.Name
 	checkedWithin := func(age time.Duration) bool {
-		at := p.timeOf(record.UID + record.Allocation)
-		return at.After(p.timeOf(start)) && time.Since(at) < age
+		at := timeIn(p.checked, record.UID+record.Allocation)
+		return at.After(timeIn(p.started, start)) && time.Since(at) < age
 	}
 	if began := time.Now(); !checkedWithin(freshFor) {
 		err := deadline.Do(ctx, timeToSpare(ctx), func(ctx context.Context) error {
@@ -73,7 +75,7 @@ func (p *Preparer) EnsureRestored(ctx context.Context, record store.Claim, conta
 			return err
 		}
 	}
-	p.times.Set(start, time.Now(), usableFor)
+	p.started.Set(start, time.Now(), usableFor)
 	return nil
 }
 

@@ -49,12 +49,14 @@ type Options struct {
 // Preparer is safe for concurrent use, also beside another instance's.
 type Preparer struct {
 	opts Options
-	// failures holds a failure by allocation. times holds when each allocation's settings were last checked, and when each of its containers last started.
-	failures, times *cache.Expiring
+	// failures holds each allocation's last one, checked when its settings were last found in place, and started when each container last did.
+	failures, checked, started *cache.Expiring
 }
 
 // New does no I/O.
-func New(opts Options) *Preparer { return &Preparer{opts, cache.NewExpiring(), cache.NewExpiring()} }
+func New(opts Options) *Preparer {
+	return &Preparer{opts, cache.NewExpiring(), cache.NewExpiring(), cache.NewExpiring()}
+}
 
 // Prepare makes one attempt at a claim: it writes the intent, changes the
 // hardware, and writes the result. After an error all is as it was.
