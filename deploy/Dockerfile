@@ -19,6 +19,6 @@ RUN make "dist/rootfs-$TARGETARCH.tar" COMMIT="$COMMIT" && mkdir /rootfs && tar 
 
 FROM scratch
 COPY --from=build /rootfs /
-ENV PATH=/usr/bin GPUGRAFT_HELPER=/usr/bin/gpugraft-helper
+ENV PATH=/usr/bin GPUGRAFT_HELPER=/usr/bin/gpugraft-helper GOMAXPROCS=2
 ENTRYPOINT ["/usr/bin/gpugraft"]
 CMD ["run"]

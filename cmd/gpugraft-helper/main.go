@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime"
 	"syscall"
 
 	"github.com/gpugraft/gpugraft/gpu"
@@ -16,8 +15,6 @@ import (
 )
 
 func main() {
-	// Its work is calls that block, which get threads of their own. With a second processor, the runtime would watch each for 10 ms.
-	runtime.GOMAXPROCS(1)
 	if err := run(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, "gpugraft:", err)
 		os.Exit(1)

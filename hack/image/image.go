@@ -34,6 +34,10 @@ const (
 // nvmlNeeds are the parts of glibc that NVIDIA's libraries are linked against.
 var nvmlNeeds = []string{"libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"}
 
+// Processors is in the driver's image. Go sets memory aside for each of a node's cores as a
+// program starts, and a GPU node has hundreds. The driver mostly waits, and needs no more than these.
+const Processors = "GOMAXPROCS=2"
+
 // Driver returns the driver's image: the two programs, glibc from the compiler cc
 // that built them, and their licences. deploy/Dockerfile repeats its Config.
 func Driver(ctx context.Context, checkoutRoot, binary, helper, cc string) (Image, error) {
@@ -51,7 +55,8 @@ func Driver(ctx context.Context, checkoutRoot, binary, helper, cc string) (Image
 			tree["usr/share/doc/glibc/copyright"] = Entry{Data: data, Mode: 0o644}
 		}
 	}
-	return Image{Tree: tree, Arch: arch, Config: v1.Config{Entrypoint: []string{"/" + driverPath}, Cmd: []string{"run"}, Env: []string{"PATH=/usr/bin", "GPUGRAFT_HELPER=/" + helperPath}}}, nil
+	env := []string{"PATH=/usr/bin", "GPUGRAFT_HELPER=/" + helperPath, Processors}
+	return Image{Tree: tree, Arch: arch, Config: v1.Config{Entrypoint: []string{"/" + driverPath}, Cmd: []string{"run"}, Env: env}}, nil
 }
 
 // AddNVMLNeeds adds the libraries without which NVIDIA's do not load.

@@ -25,9 +25,10 @@ type View struct {
 
 func (v View) String() string { return fmt.Sprint(v.Library, v.Hidden) }
 
-// Env is this process's environment, for a child that is to load the library.
+// Env is this process's environment, for a child that is to load the library. Its work is calls that
+// block, which get threads of their own. With a second processor, Go would watch each for 10 ms.
 func (v View) Env() []string {
-	return append(os.Environ(), "LD_LIBRARY_PATH="+filepath.Dir(v.Library))
+	return append(os.Environ(), "LD_LIBRARY_PATH="+filepath.Dir(v.Library), "GOMAXPROCS=1")
 }
 
 // holders are the running processes that use NVML. Each channel is closed when its process has ended.

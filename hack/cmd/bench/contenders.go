@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gpugraft/gpugraft/hack/image"
 	"github.com/gpugraft/gpugraft/hack/internal/checkout"
 	"github.com/gpugraft/gpugraft/hack/internal/figures"
 	"github.com/gpugraft/gpugraft/hack/internal/hollow"
@@ -100,7 +101,7 @@ func (b *bench) summon(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	supervisor, err := hollow.Spawn(ctx, c.Path("mps.log"), nil, b.driver, "mps", "--helper="+b.driver+"-helper", "--run-dir="+c.RunDir())
+	supervisor, err := hollow.Spawn(ctx, c.Path("mps.log"), []string{image.Processors}, b.driver, "mps", "--helper="+b.driver+"-helper", "--run-dir="+c.RunDir())
 	b.drivers, c.others = []*contender{c}, []*hollow.Process{supervisor}
 	if err = errors.Join(err, b.enter(ctx, c)); err != nil || b.peer == "" {
 		return err

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/gpugraft/gpugraft/hack/image"
 	"github.com/gpugraft/gpugraft/hack/internal/checkout"
 	"github.com/gpugraft/gpugraft/hack/lab"
 	"github.com/gpugraft/gpugraft/hack/nritest"
@@ -80,7 +81,7 @@ func (n *Node) Start(ctx context.Context, binary string, flags ...string) error 
 	if n.Runtime != nil {
 		flags = append(flags, "--nri-socket=/"+filepath.Base(n.Runtime.NRISocket), "--cri-socket=/"+filepath.Base(n.Runtime.CRISocket))
 	}
-	process, err := Spawn(ctx, n.Path("log"), n.Env(), slices.Concat([]string{
+	process, err := Spawn(ctx, n.Path("log"), append(n.Env(), image.Processors), slices.Concat([]string{
 		binary, "run", "--helper=" + binary + "-helper", "--node-name=" + n.Name, "--kubeconfig=" + n.Path("kubeconfig"), "--host-root=" + n.hostRoot, "--kubelet-dir=" + n.Dir,
 		"--state-dir=" + n.Path("state"), "--run-dir=" + n.RunDir(), "--audit-log=" + n.Path("audit/audit.jsonl"), "--http-address=127.0.0.1:0",
 	}, flags)...)
