@@ -45,7 +45,10 @@ type Node struct {
 func New(opts Options) *Node {
 	n := &Node{opts: &opts, Cards: newCards(&opts)}
 	n.NVML = NVML{n.opts, n.Cards}
-	n.Scanner = &Scanner{opts: n.opts, cards: n.Cards, nvml: n.NVML, files: stager{opts: n.opts}, rescan: make(chan struct{}, 1), recheck: make(chan struct{}, 1)}
+	n.Scanner = &Scanner{
+		opts: n.opts, cards: n.Cards, nvml: n.NVML, files: stager{opts: n.opts}, lister: lister{client: opts.Client, cards: n.Cards},
+		rescan: make(chan struct{}, 1), recheck: make(chan struct{}, 1),
+	}
 	n.Watcher = &Watcher{opts: n.opts, cards: n.Cards, nvml: n.NVML, scanner: n.Scanner}
 	return n
 }

@@ -19,14 +19,15 @@ func (sc *Scanner) Once(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	next, err := sc.scan(ctx, state)
+	next, err := sc.scan(ctx, state, false)
 	if err == nil {
 		sc.cards.set(next)
 	}
 	return err
 }
 
-func (sc *Scanner) scan(ctx context.Context, state kernel.State) (*Snapshot, error) {
+// scan is routine if nothing but the passing of time has asked for it.
+func (sc *Scanner) scan(ctx context.Context, state kernel.State, routine bool) (*Snapshot, error) {
 	tree, err := sc.files.stage(ctx, state, sc.cards.Snapshot())
 	if err != nil {
 		return nil, err
@@ -48,7 +49,7 @@ func (sc *Scanner) scan(ctx context.Context, state kernel.State) (*Snapshot, err
 	hidden := sc.unchangedSpared(next, stamps)
 	report, view := probe.Report{CUDAVersion: sc.cards.Snapshot().Inventory.CUDAVersion}, sc.nvml.viewWithout(next, hidden)
 	if len(hidden) == 0 || len(view.Hidden) < len(next.minors) {
-		if report, err = sc.opts.Client.Scan(ctx, view); err != nil {
+		if report, err = sc.lister.list(ctx, view, routine); err != nil {
 			return nil, err
 		}
 	}

@@ -12,15 +12,16 @@ import (
 
 	"github.com/gpugraft/gpugraft/gpu/internal/driverfiles"
 	"github.com/gpugraft/gpugraft/gpu/internal/kernel"
+	"github.com/gpugraft/gpugraft/gpu/internal/probe"
 	"github.com/gpugraft/gpugraft/internal/deadline"
 	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/internal/notify"
 )
 
 const (
-	// The kernel's files are polled, since /proc and /sys have no inotify.
+	// The kernel's files are polled, since /proc and /sys have no inotify. On an idle node that happens when the watch wakes this process anyway.
 	pollInterval     = time.Second
-	idlePollInterval = 5 * time.Second
+	idlePollInterval = probe.Heartbeat
 	maxRetry         = 30 * time.Second
 	// A tree goes when two collections in a row have found it unused.
 	collectInterval = 10 * time.Second
@@ -32,6 +33,7 @@ type Scanner struct {
 	cards           *Cards
 	nvml            NVML
 	files           stager
+	lister          lister
 	rescan, recheck chan struct{}
 	// busy tells the reader of the minors to look at once.
 	busy notify.Signal
@@ -74,8 +76,11 @@ func (sc *Scanner) run(ctx context.Context) {
 	defer collector.Hold("")
 	defer tasks.Wait()
 	tasks.Go(func() { sc.followMinors(ctx) })
+	sc.cards.SyncFaults()
 	for ctx.Err() == nil {
-		sc.cards.SyncFaults()
+		if sc.cards.unsaved.Err() != nil {
+			sc.cards.SyncFaults() // That tries the disk again.
+		}
 		state, err := uvm.read(ctx)
 		if now, pausedNow := sc.hints()+sc.files.hint(state), sc.opts.paused(); state != seen || now != hints || pausedNow != paused {
 			if state != seen || now != hints {
@@ -90,7 +95,7 @@ func (sc *Scanner) run(ctx context.Context) {
 			due = time.Time{}
 		}
 		if routine := !due.IsZero() && !failed; !time.Now().Before(due) && (!routine || !paused) {
-			if failed = !sc.refresh(ctx, state, err); failed {
+			if failed = !sc.refresh(ctx, state, err, routine); failed {
 				due = time.Now().Add(retry.NextBackOff())
 			} else {
 				due = time.Now().Add(sc.opts.ScanInterval)
@@ -110,6 +115,7 @@ func (sc *Scanner) run(ctx context.Context) {
 		case <-time.After(wait):
 		case <-sc.recheck:
 			deadline.Sleep(ctx, max(notify.Burst, pollInterval-time.Since(scanned))) // Each of many new partitions would bring a scan.
+			sc.cards.SyncFaults()
 		case <-sc.rescan:
 			due = time.Time{}
 			deadline.Sleep(ctx, 2*notify.Burst)
@@ -145,7 +151,7 @@ func (sc *Scanner) hints() string {
 }
 
 // refresh scans once, and reports whether all went well.
-func (sc *Scanner) refresh(ctx context.Context, state kernel.State, kernelErr error) bool {
+func (sc *Scanner) refresh(ctx context.Context, state kernel.State, kernelErr error, routine bool) bool {
 	if errors.Is(kernelErr, kernel.ErrNotLoaded) && !kernel.HasGPU(sc.opts.HostRoot) {
 		sc.cards.set(&Snapshot{})
 		return true
@@ -154,7 +160,7 @@ func (sc *Scanner) refresh(ctx context.Context, state kernel.State, kernelErr er
 		sc.cards.set(&Snapshot{Err: kernelErr})
 		return false
 	}
-	next, err := sc.scan(ctx, state)
+	next, err := sc.scan(ctx, state, routine)
 	switch last := sc.cards.Snapshot(); {
 	case ctx.Err() != nil:
 	case err == nil:

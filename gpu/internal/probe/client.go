@@ -80,6 +80,22 @@ func (c *Client) Scan(ctx context.Context, view View) (Report, error) {
 	return report, err
 }
 
+// listLimit is how long a watch may take to list its GPUs, before a scan does that.
+const listLimit = 2 * time.Second
+
+// ListFromWatch is Scan in the child that watches a view, which has NVML open already. It reports
+// false if there is none, or it fails. That child may remember partitions that have been replaced.
+func (c *Client) ListFromWatch(ctx context.Context, view View) (Report, bool) {
+	c.mu.Lock()
+	p := c.current[view.String()]
+	c.mu.Unlock()
+	if p == nil || !p.watching {
+		return Report{}, false
+	}
+	reply, err := deadline.Run(ctx, listLimit, func(context.Context) (Reply, error) { return c.call(view, Request{Op: list}) })
+	return reply.Report, err == nil
+}
+
 // Client sends requests to children that it starts when needed.
 // The requests of one View share a child, except those on instances. It is safe for concurrent use.
 type Client struct {
@@ -297,7 +313,7 @@ func (c *Client) Watch(ctx context.Context, view View, uuids []string, notify fu
 		select {
 		case reply := <-replies:
 			notify(reply.Event)
-		case <-time.After(c.Timeout + 2*heartbeat):
+		case <-time.After(c.Timeout + Heartbeat):
 			return c.abandon(p)
 		case <-p.done:
 			return p.err

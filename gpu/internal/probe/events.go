@@ -8,11 +8,16 @@ import (
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
+	"github.com/gpugraft/gpugraft/internal/deadline"
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
-// heartbeat is how often a watch looks for GPUs that have gone with no event.
-const heartbeat = 2 * time.Second
+const (
+	// lostInterval is how often a watch looks for GPUs that have gone with no event.
+	lostInterval = 2 * time.Second
+	// Heartbeat is how often it says that it is alive. It does so at multiples of this time, as deadline.Beat counts them.
+	Heartbeat = 2 * lostInterval
+)
 
 // isLost makes a call that has to reach the card.
 func (lib library) isLost(card nvml.Device) bool {
@@ -35,21 +40,27 @@ func (s *server) watch(request Request) {
 		}
 	}
 	set := s.listen(maps.Clone(cards), send)
-	for beat := (Event{}); ; {
-		send(beat)
+	var (
+		beat, last Event
+		sent       time.Time
+	)
+	for {
+		if now := time.Now().Truncate(Heartbeat); beat != last || !now.Equal(sent) {
+			send(beat)
+			last, sent = beat, now
+		}
 		beat = Event{}
-		for end := time.Now().Add(heartbeat); time.Now().Before(end); {
-			var err error = nvml.ERROR_TIMEOUT
-			if set != nil {
-				err = s.awaitEvent(set, cards, send)
-			}
+		end := time.Now().Add(deadline.Beat(lostInterval) + time.Millisecond)
+		for set != nil {
+			err := s.awaitEvent(set, cards, end, send)
 			if err != nil && !errors.Is(err, nvml.ERROR_TIMEOUT) {
 				beat.NoEventsReason = err.Error()
 			}
-			if err != nil {
-				time.Sleep(time.Until(end))
+			if err != nil || time.Now().After(end) {
+				break
 			}
 		}
+		time.Sleep(time.Until(end))
 		for uuid, card := range cards {
 			if s.isLost(card) {
 				send(Event{GPU: uuid, Kind: device.FaultLost})
@@ -87,8 +98,8 @@ func (s *server) listen(cards map[string]nvml.Device, send func(Event)) nvml.Eve
 }
 
 // awaitEvent returns nil if there was one. The wait itself may fail at once, as when a GPU is lost.
-func (s *server) awaitEvent(set nvml.EventSet, cards map[string]nvml.Device, send func(Event)) error {
-	data, err := callWith(s.library, "nvmlEventSetWait_v2", set.Wait, uint32(heartbeat.Milliseconds()))
+func (s *server) awaitEvent(set nvml.EventSet, cards map[string]nvml.Device, until time.Time, send func(Event)) error {
+	data, err := callWith(s.library, "nvmlEventSetWait_v2", set.Wait, uint32(max(time.Until(until), 0).Milliseconds()+1))
 	if err != nil {
 		return err
 	}

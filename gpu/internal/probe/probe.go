@@ -69,6 +69,8 @@ const (
 
 	// watch is answered with an Event every few seconds at least.
 	watch Op = "watch"
+	// list is about no card, and answers with the Report.
+	list Op = "list"
 )
 
 // OnInstances reports whether an operation waits for its turn, and then gets a new child.
@@ -106,6 +108,7 @@ type Reply struct {
 	Processes []Process        `json:"processes,omitempty"`
 	Unready   string           `json:"unready,omitempty"`
 	Event     Event            `json:"event,omitzero"`
+	Report    Report           `json:"report,omitzero"`
 }
 
 // NoInstance is the InstanceID of a process on a GPU that is not in MIG mode.

@@ -66,6 +66,10 @@ func (s *server) reply(request Request, reply Reply, err error) {
 }
 
 func (s *server) serve(request Request) (reply Reply, err error) {
+	if request.Op == list {
+		reply.Report, err = s.discover()
+		return reply, err
+	}
 	card, err := s.byUUID(request.GPU)
 	if err != nil {
 		return Reply{}, err
