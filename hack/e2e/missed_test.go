@@ -118,11 +118,15 @@ func TestGuardPassesTheRestrictedLevel(t *testing.T) {
 // createByHand makes another container named main in a pod, as the kubelet would.
 // It must have a log path: the kubelet later deletes whatever matches LOGPATH*.
 func createByHand(ctx context.Context, p *corev1.Pod, sandbox string, attempt uint32) (string, error) {
+	linux := &runtimeapi.LinuxPodSandboxConfig{}
+	if node.VM { // The systemd cgroup driver takes only a slice.
+		linux.CgroupParent = "/kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-pod" + strings.ReplaceAll(string(p.UID), "-", "_") + ".slice"
+	}
 	response, err := withCRI(func(cri runtimeapi.RuntimeServiceClient) (*runtimeapi.CreateContainerResponse, error) {
 		return cri.CreateContainer(ctx, &runtimeapi.CreateContainerRequest{
 			PodSandboxId: sandbox,
 			SandboxConfig: &runtimeapi.PodSandboxConfig{
-				Metadata: &runtimeapi.PodSandboxMetadata{Name: p.Name, Namespace: p.Namespace, Uid: string(p.UID)}, Linux: &runtimeapi.LinuxPodSandboxConfig{},
+				Metadata: &runtimeapi.PodSandboxMetadata{Name: p.Name, Namespace: p.Namespace, Uid: string(p.UID)}, Linux: linux,
 				LogDirectory: fmt.Sprintf("/var/log/pods/%s_%s_%s", p.Namespace, p.Name, p.UID),
 			},
 			Config: &runtimeapi.ContainerConfig{
