@@ -112,6 +112,9 @@ linters:
         nri-conn:
           files: ["${base-path}/nri/internal/**", "!**/nri/internal/conn/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/nri/internal/conn, desc: imports point down}]
+        nri-preflight:
+          files: ["${base-path}/nri/internal/**", "!**/nri/internal/preflight/**"]
+          deny: [{pkg: github.com/gpugraft/gpugraft/nri/internal/preflight, desc: imports point down}]
         nri-inject:
           files: ["${base-path}/nri/internal/**", "!**/nri/internal/conn/**", "!**/nri/internal/inject/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/nri/internal/inject, desc: imports point down}]
@@ -119,16 +122,16 @@ linters:
           files: ["${base-path}/nri/internal/**", "!**/nri/internal/{conn,inject,sweep}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/nri/internal/sweep, desc: imports point down}]
         nri-containers:
-          files: ["${base-path}/nri/internal/**", "!**/nri/internal/{conn,inject,sweep,containers}/**"]
+          files: ["${base-path}/nri/internal/**", "!**/nri/internal/{conn,inject,sweep,cri,containers}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/nri/internal/containers, desc: imports point down}]
         nri-ledger:
           files: ["${base-path}/nri/internal/**", "!**/nri/internal/{conn,inject,sweep,containers,ledger}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/nri/internal/ledger, desc: imports point down}]
         helper:
-          files: ["${base-path}/cmd/gpugraft-helper/**"]
+          files: ["${base-path}/cmd/gpugraft-helper/**", "${base-path}/cmd/internal/**"]
           deny:
-            - {pkg: github.com/gpugraft/gpugraft/claims, desc: the helper has no types of Kubernetes}
-            - {pkg: github.com/gpugraft/gpugraft/nri, desc: the helper has no types of Kubernetes}
+            - {pkg: github.com/gpugraft/gpugraft/claims$, desc: the helper has no types of Kubernetes}
+            - {pkg: github.com/gpugraft/gpugraft/nri$, desc: the helper has no types of Kubernetes}
         nvml:
           files: ["!${base-path}/gpu/internal/probe/**", "!${base-path}/hack/hardware/internal/recording/**"]
           deny:

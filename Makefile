@@ -29,7 +29,7 @@ test: ## Run the unit, integration and end-to-end tests (the last need root)
 	@hack/test.sh
 
 soak: ## Churn pods under faults in the lab: DURATION=20m SEED=1 (needs root)
-	@hack/test.sh soak $(or $(DURATION),20m) $(or $(SEED),1)
+	@hack/test.sh soak $(or $(DURATION),20m) $(or $(SEED),1) $(FLAGS)
 
 bench: build dist/gpugraft-$(HOST_ARCH).tar ## Time the driver on one node in the lab, beside NVIDIA's with PEER=DIR: ONLY=prepare,hook (needs root)
 	@hack/measure.sh bench -image=dist/gpugraft-$(HOST_ARCH).tar $(if $(PEER),'-peer=$(PEER)') $(ONLY:%=-only=%)

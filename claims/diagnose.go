@@ -81,9 +81,11 @@ func (d *Diagnosis) NodeChecks() []doctor.Check {
 
 // ClusterChecks are to be run once. Workloads then has the details.
 func (d *Diagnosis) ClusterChecks() []doctor.Check {
-	return append(d.apiChecks(), doctor.Check{
-		Name: "workloads", Needs: "api", After: "extended-resources", Limit: breakage.Limit, IfStuck: stuckAPIServer, Run: d.checkWorkloads,
-	})
+	return append(d.apiChecks(),
+		doctor.Check{Name: "standbys", Needs: "api", Limit: breakage.Limit, IfStuck: stuckAPIServer, Run: d.checkStandbys},
+		doctor.Check{Name: "guard", Needs: "api", Limit: breakage.Limit, IfStuck: stuckAPIServer, Run: d.checkGuard},
+		doctor.Check{Name: "workloads", Needs: "api", After: "extended-resources", Limit: breakage.Limit, IfStuck: stuckAPIServer, Run: d.checkWorkloads},
+	)
 }
 
 func (d *Diagnosis) checkPause(context.Context) doctor.Outcome {

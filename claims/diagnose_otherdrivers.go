@@ -15,6 +15,7 @@ import (
 	"github.com/gpugraft/gpugraft/claims/internal/kubelet"
 	"github.com/gpugraft/gpugraft/claims/internal/otherdrivers"
 	"github.com/gpugraft/gpugraft/claims/internal/pods"
+	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/internal/doctor"
 )
 
@@ -52,7 +53,7 @@ func (d *Diagnosis) otherDriversOnRecord(ctx context.Context, server *diagnosedS
 		err = nil // Without DRA there are none.
 	}
 	for _, slice := range published {
-		foreign := slices.ContainsFunc(slice.Spec.Devices, func(device resourceapi.Device) bool { return otherdrivers.IsForeignDevice(device.Name) })
+		foreign := slices.ContainsFunc(slice.Spec.Devices, func(d resourceapi.Device) bool { return device.IsForeign(d.Name) })
 		if slice.Spec.Driver == otherdrivers.OfficialDriver && (foreign || d.opts.DriverName != otherdrivers.OfficialDriver) {
 			signs = append(signs, fmt.Errorf("NVIDIA's DRA driver has the ResourceSlice %s", slice.Name))
 		}

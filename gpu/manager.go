@@ -3,6 +3,7 @@ package gpu
 import (
 	"cmp"
 	"context"
+	"path/filepath"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -49,6 +50,8 @@ type Options struct {
 	// of MPS. It must be empty after a reboot, and have the same path here and on
 	// the node. Without one, nothing is changed.
 	RunDir string
+	// Recorded has Run keep its last scan in RunDir, and GrantRecorded read it there.
+	Recorded bool
 	// SwitchMIGMode lets Prepare switch the cards that need no reset for that.
 	SwitchMIGMode bool
 	Health        HealthOptions
@@ -83,8 +86,13 @@ type Manager struct {
 // NewManager returns a Manager that knows of no GPU until Run has looked.
 func NewManager(opts Options) *Manager {
 	changes := journal.New(opts.RunDir)
+	var recordDir string
+	if opts.Recorded && opts.RunDir != "" {
+		recordDir = filepath.Join(opts.RunDir, "gpus")
+	}
 	node := inventory.New(inventory.Options{
-		HostRoot: opts.HostRoot, DriverRoot: opts.DriverRoot, StagingDir: opts.StagingDir, ScanInterval: cmp.Or(opts.ScanInterval, DefaultScanInterval),
+		RecordDir: recordDir,
+		HostRoot:  opts.HostRoot, DriverRoot: opts.DriverRoot, StagingDir: opts.StagingDir, ScanInterval: cmp.Or(opts.ScanInterval, DefaultScanInterval),
 		Watch: opts.Health.Watch, Paused: opts.Paused, Idle: opts.Idle, Excluded: opts.Health.Spared, Journal: changes, Log: opts.Log,
 		Client: &probe.Client{Command: opts.ProbeCommand, Timeout: opts.ProbeTimeout, Log: opts.Log},
 		Faults: health.NewBook(opts.Health.Dir, health.Rules{IgnoredXIDs: opts.Health.IgnoredXIDs, QuietTime: opts.Health.QuietTime, NoFaults: !opts.Health.Watch}),
@@ -208,6 +216,15 @@ func (m *Manager) Grant(uses []device.Use, container device.Container) (device.E
 		return device.Edits{}, err
 	}
 	return m.reconciler.Edit(built, uses, container)
+}
+
+// GrantRecorded is Grant for a Manager that does not Run. It goes by another's last
+// scan, and fails unless the devices and the driver's files are still what that saw.
+func (m *Manager) GrantRecorded(uses []device.Use, container device.Container) (device.Edits, error) {
+	if err := m.node.Cards.Recall(uses); err != nil {
+		return device.Edits{}, err
+	}
+	return m.Grant(uses, container)
 }
 
 // PartitionNodes returns the paths of the nodes that give a prepared partition. Its error

@@ -5,7 +5,7 @@
 #   hack/test.sh e2e [TEST FLAG...]   only the end-to-end tests
 #   hack/test.sh vm [TEST FLAG...]    the tests on QEMU guests; the flags are for the first lab
 #   hack/test.sh nvidia               the tests against NVIDIA's own programs
-#   hack/test.sh soak DURATION SEED   only the soak
+#   hack/test.sh soak DURATION SEED [TEST FLAG...]   only the soak
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # shellcheck source=hack/env.sh
@@ -43,7 +43,7 @@ vm() {
 
 case ${1:-} in
 soak)
-	in_lab -timeout=0 -run='^TestSoak$' -soak.duration="$2" -soak.seed="$3"
+	in_lab -timeout=0 -run='^TestSoak$' -soak.duration="$2" -soak.seed="$3" "${@:4}"
 	exit
 	;;
 e2e)

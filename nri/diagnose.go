@@ -31,6 +31,9 @@ type DiagnosisOptions struct {
 	Socket       string
 	CRISockets   []string
 	BlockToolkit bool
+	// RunDir is where this process sees the driver's run folder. Standby is set if the driver expects one.
+	RunDir  string
+	Standby bool
 }
 
 // Diagnosis checks the container runtime. It only reads.
@@ -53,6 +56,7 @@ func (d *Diagnosis) Checks() []doctor.Check {
 	return []doctor.Check{
 		{Name: doctor.RuntimeCheck, IfStuck: stuckRuntime, Run: d.checkRuntime},
 		{Name: "nri", After: doctor.RuntimeCheck, IfStuck: stuckRuntime, Run: d.checkSocket},
+		{Name: "standby", Needs: doctor.RuntimeCheck, IfStuck: doctor.StuckDisk, Run: d.checkStandby},
 		{Name: "pod-sizes", Needs: doctor.RuntimeCheck, IfStuck: stuckRuntime, Run: d.checkSizes},
 		{Name: "toolkit", Needs: doctor.RuntimeCheck, IfStuck: stuckRuntime, Run: d.checkToolkit},
 	}

@@ -10,6 +10,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/gpugraft/gpugraft/internal/doctor"
+	"github.com/gpugraft/gpugraft/nri/internal/containers"
 	"github.com/gpugraft/gpugraft/nri/internal/cri"
 )
 
@@ -57,7 +58,7 @@ func (r *foundRuntime) driverRuns(ctx context.Context, sandbox string) (runs []d
 		status := response.GetStatus()
 		runs = append(runs, doctor.ContainerRun{
 			Attempt: container.GetMetadata().GetAttempt(), Running: status.GetState() == cri.Running,
-			ExitCode: status.GetExitCode(), FinishedAt: cri.Time(status.GetFinishedAt()), Log: status.GetLogPath(),
+			ExitCode: status.GetExitCode(), FinishedAt: containers.Time(status.GetFinishedAt()), Log: status.GetLogPath(),
 		})
 	}
 	slices.SortFunc(runs, func(a, b doctor.ContainerRun) int { return cmp.Compare(b.Attempt, a.Attempt) })

@@ -6,12 +6,12 @@ import (
 
 	"github.com/gpugraft/gpugraft/internal/doctor"
 	"github.com/gpugraft/gpugraft/nri/internal/cri"
-	"github.com/gpugraft/gpugraft/nri/internal/syncsize"
+	"github.com/gpugraft/gpugraft/nri/internal/preflight"
 )
 
 // checkSizes only warns: a driver that is connected stays so, and one that is not says so itself.
 func (d *Diagnosis) checkSizes(ctx context.Context) doctor.Outcome {
-	survey := syncsize.Survey{CRI: cri.New(d.opts.CRISockets)}
+	survey := preflight.Survey{CRI: cri.New(d.opts.CRISockets)}
 	defer survey.CRI.Close()
 	switch obstacles, err := survey.Obstacles(ctx); {
 	case err != nil:

@@ -38,6 +38,8 @@ type node struct {
 	auditLog string
 	// mayStop lets the plugin stop oversized pods.
 	mayStop bool
+	// standbyDir tells the plugin that it has a standby.
+	standbyDir string
 
 	mu sync.Mutex
 	// onEntitlement and onResolve, if set, run first in those calls.
@@ -121,7 +123,7 @@ func (n *node) launch(socket string) instance {
 	metrics := prometheus.NewRegistry()
 	i := instance{metrics: metrics, ended: make(chan error, 1), Plugin: New(Options{
 		Socket: socket, CRISockets: []string{n.CRISocket + ".absent", n.CRISocket}, MaxConnectWait: time.Hour, RefusedHandlers: regexp.MustCompile("kata"),
-		MayStopOversized: func() bool { return n.mayStop }, Resolver: n, Cluster: n, Audit: log, Log: logrus.StandardLogger(), Metrics: metrics,
+		MayStopOversized: func() bool { return n.mayStop }, StandbyDir: n.standbyDir, Resolver: n, Cluster: n, Audit: log, Log: logrus.StandardLogger(), Metrics: metrics,
 	})}
 	ctx, cancel := context.WithCancel(context.Background())
 	logCtx, stopLog := context.WithCancel(context.Background())

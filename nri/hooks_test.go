@@ -179,6 +179,19 @@ func (n *node) hangLedger(id string) {
 	require.NoError(n.t, n.Start(id))
 }
 
+func TestDriverThatHasAStandbyIsDroppedAfterATimeOut(t *testing.T) {
+	n := newNode(t)
+	n.standbyDir = t.TempDir()
+	n.connect()
+	block, release := n.stall()
+	defer release()
+	n.with(func() { n.onEntitlement = func() bool { block(); return true } })
+	_, _, err := n.Create(sandbox("pod"), named("plain"))
+	require.ErrorContains(t, err, "deadline exceeded")
+	n.with(func() { n.onEntitlement = nil })
+	n.eventually(func() bool { return n.Synchronizations() == 2 })
+}
+
 func TestHungAuditDiskKeepsFewThreads(t *testing.T) {
 	n := newNode(t)
 	plugin := n.connect()

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpugraft/gpugraft/internal/doctor"
-	"github.com/gpugraft/gpugraft/nri/internal/conn"
+	"github.com/gpugraft/gpugraft/nri/internal/preflight"
 )
 
 // runLarge starts a pod whose containers each have a variable of the given size.
@@ -58,7 +58,7 @@ func TestOversizedPodThatMayNotBeStoppedIsWaitedFor(t *testing.T) {
 	assert.Contains(t, outcome.Detail, "pod team/huge has")
 
 	plugin := n.launch(n.NRISocket)
-	assert.Never(t, func() bool { return n.Synchronizations() > 0 || !n.isRunning(large[0]) }, conn.OversizedNotice+time.Second, 100*time.Millisecond)
+	assert.Never(t, func() bool { return n.Synchronizations() > 0 || !n.isRunning(large[0]) }, preflight.OversizedNotice+time.Second, 100*time.Millisecond)
 	for _, id := range large[3:] {
 		require.NoError(t, n.Exit(id, 0))
 	}

@@ -15,16 +15,15 @@ import (
 	"github.com/gpugraft/gpugraft/internal/condition"
 	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/internal/notify"
+	"github.com/gpugraft/gpugraft/internal/serving"
 	"github.com/gpugraft/gpugraft/nri/internal/conn"
 	"github.com/gpugraft/gpugraft/nri/internal/containers"
 	"github.com/gpugraft/gpugraft/nri/internal/cri"
 	"github.com/gpugraft/gpugraft/nri/internal/inject"
 	"github.com/gpugraft/gpugraft/nri/internal/ledger"
+	"github.com/gpugraft/gpugraft/nri/internal/preflight"
 	"github.com/gpugraft/gpugraft/nri/internal/sweep"
 )
-
-// maxLookups bounds the threads that a hung store keeps.
-const maxLookups = 16
 
 // Resolver knows which devices belong to a container.
 type Resolver interface {
@@ -61,6 +60,8 @@ type Options struct {
 	RefusedHandlers *regexp.Regexp
 	// MayStopOversized, unless nil, says whether to stop the containers of a pod whose size keeps the plugin from connecting.
 	MayStopOversized func() bool
+	// StandbyDir, unless empty, is the run folder that the plugin shares with a standby.
+	StandbyDir string
 
 	Resolver Resolver
 	Cluster  Cluster
@@ -71,7 +72,7 @@ type Options struct {
 
 // Plugin is the NRI plugin of one node. It is safe for concurrent use.
 type Plugin struct {
-	audit     *audit.Log
+	opts      Options
 	cri       *cri.Client
 	ledger    *ledger.Ledger
 	queue     *ledger.Queue
@@ -85,24 +86,49 @@ type Plugin struct {
 // New returns a Plugin. It does no I/O.
 func New(opts Options) *Plugin {
 	p := &Plugin{
-		audit: opts.Audit, cri: cri.New(opts.CRISockets), ledger: ledger.New(opts.Audit, opts.Metrics), running: &containers.Running{},
+		opts: opts, cri: cri.New(opts.CRISockets), ledger: ledger.New(opts.Audit, countPrivileged(opts.Metrics)), running: &containers.Running{},
 		connected: condition.New(errors.New("not connected to the container runtime's NRI socket yet")), stuck: make(chan struct{}, 1),
 	}
 	p.connected.Changes.OnChange(p.running.Changes.Notify)
-	p.queue = ledger.NewQueue(p.ledger, p.cri, opts.Log)
+	p.queue = ledger.NewQueue(p.ledger, p.cri.FillTimes, opts.Log)
 	p.sweeper = sweep.New(sweep.Options{
 		Resolver: opts.Resolver, Cluster: opts.Cluster, CRI: p.cri, Ledger: p.ledger, Running: p.running, Connected: p.connected, Metrics: opts.Metrics, Log: opts.Log,
 	})
+	role := conn.Sole
+	if opts.StandbyDir != "" {
+		role = conn.Primary
+	}
 	p.connector = conn.New(conn.Options{
-		Socket: opts.Socket, MaxConnectWait: opts.MaxConnectWait, MayStopOversized: opts.MayStopOversized, Cluster: opts.Cluster,
-		CRI: p.cri, Connected: p.connected, Metrics: opts.Metrics, Log: opts.Log,
+		Socket: opts.Socket, Role: role, Connected: p.connected, Log: opts.Log,
+		Preflight: preflight.New(preflight.Options{
+			MaxConnectWait: opts.MaxConnectWait, MayStopOversized: opts.MayStopOversized, Cluster: opts.Cluster, CRI: p.cri, Connected: p.connected, Metrics: opts.Metrics, Log: opts.Log,
+		}).Wait,
 		Sessions: &inject.Options{
 			Resolver: opts.Resolver, Cluster: opts.Cluster, RefusedHandlers: opts.RefusedHandlers, Audit: opts.Audit, Queue: p.queue, Running: p.running, Sweeper: p.sweeper,
-			Metrics: inject.NewMetrics(opts.Metrics), Lookups: semaphore.NewWeighted(maxLookups), Stuck: func() { notify.Send(p.stuck) }, Log: opts.Log,
+			Metrics: hookMetrics(opts.Metrics), Lookups: semaphore.NewWeighted(inject.MaxLookups), Stuck: func() { notify.Send(p.stuck) }, Log: opts.Log,
 		},
 	})
+	p.registerGauges()
 	return p
 }
+
+// Preflight returns nil once a standby can connect without crashing the runtime or holding it up.
+// Of the Options it needs only CRISockets, MaxConnectWait and Log. terminating is as in Cluster.
+func Preflight(ctx context.Context, opts Options, terminating func(context.Context, device.Pod) (time.Time, bool)) error {
+	runtime := cri.New(opts.CRISockets)
+	defer runtime.Close()
+	return preflight.New(preflight.Options{
+		MaxConnectWait: opts.MaxConnectWait, Cluster: bystander(terminating), CRI: runtime, Connected: condition.New(nil), Log: opts.Log,
+	}).Wait(ctx)
+}
+
+// bystander leaves it to the driver to tell a pod that it is in the way.
+type bystander func(context.Context, device.Pod) (time.Time, bool)
+
+func (b bystander) Terminating(ctx context.Context, pod device.Pod) (time.Time, bool) {
+	return b(ctx, pod)
+}
+func (bystander) Warn(device.Pod, string, string) {}
 
 // Run stays connected to the runtime until ctx ends. It returns an error if a
 // handler gets stuck: the process must then exit, since a runtime that honours
@@ -112,7 +138,10 @@ func (p *Plugin) Run(ctx context.Context) error {
 	defer cancel()
 	defer p.cri.Close()
 	var tasks sync.WaitGroup
-	tasks.Go(func() { p.connector.Run(ctx) })
+	tasks.Go(func() { p.opts.Cluster.WaitTurn(ctx); p.connector.Run(ctx) })
+	if p.opts.StandbyDir != "" {
+		tasks.Go(func() { serving.Driver.Show(ctx, p.opts.StandbyDir, p.connected) })
+	}
 	tasks.Go(func() { p.sweeper.Run(ctx) })
 	tasks.Go(func() { p.queue.Run(ctx) }) // It hangs with the audit disk.
 	select {
@@ -127,7 +156,7 @@ func (p *Plugin) Run(ctx context.Context) error {
 
 // Ready says why the plugin cannot serve or defend containers, or returns nil.
 func (p *Plugin) Ready() error {
-	return errors.Join(p.connected.Err(), p.sweeper.Ready(), p.audit.Ready())
+	return errors.Join(p.connected.Err(), p.sweeper.Ready(), p.opts.Audit.Ready())
 }
 
 // WaitConnected returns nil once new containers will reach the plugin, or the

@@ -1,15 +1,19 @@
-// Command gpugraft-helper is gpugraft's NVML process and its MPS supervisor, without
+// Command gpugraft-helper is gpugraft's NVML process, its MPS supervisor and its standby, without
 // the memory that Kubernetes' types take. Only gpugraft starts it, with checked arguments.
 package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
+	"github.com/gpugraft/gpugraft/cmd/internal/helper"
+	"github.com/gpugraft/gpugraft/cmd/internal/service"
 	"github.com/gpugraft/gpugraft/gpu"
 	"github.com/gpugraft/gpugraft/internal/logging"
 )
@@ -34,6 +38,16 @@ func run(args []string) error {
 		defer stop()
 		signal.Ignore(syscall.SIGPIPE) // When the runtime restarts, the pipe behind the log may break.
 		return gpu.SuperviseMPS(ctx, args[1], log)
+	case len(args) == 4 && args[0] == "standby":
+		debug.SetGCPercent(25) // Go would otherwise let a heap of under 1 MiB grow to 4.
+		var standby helper.Standby
+		log, err := logging.SetUp(args[2], args[3])
+		if err = errors.Join(err, json.Unmarshal([]byte(args[1]), &standby)); err != nil {
+			return err
+		}
+		ctx, stop := service.UntilSignalled(context.Background())
+		defer stop()
+		return standby.Run(ctx, log)
 	}
-	return errors.New("the helper takes nvml-probe LIBRARY, or mps RUN-DIR LOG-FORMAT LOG-LEVEL")
+	return errors.New("the helper takes nvml-probe LIBRARY, mps RUN-DIR LOG-FORMAT LOG-LEVEL, or standby SETTINGS LOG-FORMAT LOG-LEVEL")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/gpugraft/gpugraft/claims"
+	"github.com/gpugraft/gpugraft/cmd/internal/service"
 	"github.com/gpugraft/gpugraft/gpu"
 	"github.com/gpugraft/gpugraft/internal/condition"
 	"github.com/gpugraft/gpugraft/internal/control"
@@ -21,12 +22,18 @@ import (
 
 const maxReasonLength = 200
 
-// controlAPI is what status, quarantine and clear talk to. It names pods and
+// controlAPI is what status, quarantine, clear and the standby talk to. It names pods and
 // changes what is offered, so it is kept off the network.
 type controlAPI struct {
 	driver *claims.Driver
 	gpus   *gpu.Manager
 	ready  func() error
+}
+
+// termination is the answer of claims.Driver.Terminating.
+type termination struct {
+	Deadline    time.Time `json:"deadline"`
+	Terminating bool      `json:"terminating"`
 }
 
 // handler also serves all that the public one does.
@@ -42,6 +49,11 @@ func (c controlAPI) handler(public http.Handler) http.Handler {
 			}
 		}
 		_ = json.NewEncoder(w).Encode(node)
+	})
+	mux.HandleFunc("GET /terminating", func(w http.ResponseWriter, r *http.Request) {
+		query := r.URL.Query()
+		end, ok := c.driver.Terminating(r.Context(), device.Pod{Namespace: query.Get("namespace"), Name: query.Get("name"), UID: query.Get("uid")})
+		_ = json.NewEncoder(w).Encode(termination{end, ok})
 	})
 	mux.HandleFunc("POST /quarantine", c.onGPU(func(card device.GPU, r *http.Request) (string, error) {
 		reason := r.URL.Query().Get("reason")
@@ -99,7 +111,7 @@ func serveControl(ctx context.Context, stateDir string, handler http.Handler, lo
 	for failure := condition.New(nil); ctx.Err() == nil; deadline.Sleep(ctx, 10*time.Second) {
 		listener, err := control.Listen(ctx, stateDir)
 		if err == nil {
-			err = serve(ctx, listener, handler)
+			err = service.Serve(ctx, listener, handler)
 		}
 		if failure.Set(err) && err != nil {
 			log.WithError(err).Warn("Cannot serve gpugraft status, quarantine and clear")

@@ -67,10 +67,11 @@ func newDoctorCommand() *cobra.Command {
 	var ofRun pflag.FlagSet
 	f.register(&ofRun)
 	ofRun.Lookup("node-name").Usage = "name of this Node; the host's name if empty"
+	ofRun.Lookup("standby").Usage = "whether the driver has this flag"
 	ofRun.Lookup("block-toolkit").Usage = "whether the driver has this flag"
 	for _, name := range []string{
 		"node-name", "driver-name", "kubeconfig", "host-root", "driver-root", "state-dir", "kubelet-dir", "nri-socket", "cri-socket",
-		"audit-log", "block-toolkit", "nvml-timeout", "refused-runtime-handlers",
+		"audit-log", "run-dir", "standby", "block-toolkit", "nvml-timeout", "refused-runtime-handlers",
 	} {
 		flags.AddFlag(ofRun.Lookup(name))
 	}
@@ -147,7 +148,9 @@ func (f *doctorFlags) examineNode(ctx context.Context) (report doctor.Report, bu
 	seen := f.gpuFlags
 	seen.stateDir = stateDir
 	gpus := gpu.NewDiagnosis(seen.managerOptions(nil))
-	runtime := nri.NewDiagnosis(nri.DiagnosisOptions{Host: host, Socket: f.onNode(f.nriSocket), CRISockets: f.criSockets(), BlockToolkit: f.blockToolkit})
+	runtime := nri.NewDiagnosis(nri.DiagnosisOptions{
+		Host: host, Socket: f.onNode(f.nriSocket), CRISockets: f.criSockets(), BlockToolkit: f.blockToolkit, RunDir: host.Folder(f.runDir), Standby: f.standby,
+	})
 	defer runtime.Close()
 	driver := &doctor.Driver{Host: host, StateDir: stateDir, Pods: runtime.DriverPods}
 	cluster := claims.NewDiagnosis(claims.DiagnosisOptions{

@@ -32,7 +32,7 @@ type runFlags struct {
 	scanInterval, maxConnectWait     time.Duration
 
 	allowedExtraDevices, toolkitNamespaces []string
-	blockToolkit, stopOversized            bool
+	blockToolkit, stopOversized, standby   bool
 	refusedHandlers, extendedResource      string
 
 	auditLog      string
@@ -67,6 +67,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.criSocket, "cri-socket", "", "the node's path of the runtime's CRI socket; searched for if empty")
 	flags.DurationVar(&f.maxConnectWait, "nri-max-connect-wait", time.Hour, "how long graceful stops may put off connecting to the runtime")
 	flags.BoolVar(&f.stopOversized, "nri-stop-oversized", true, "stop the containers of a pod whose size keeps the driver from connecting to the runtime")
+	flags.BoolVar(&f.standby, "standby", false, "a standby runs on this node too: keep a record of the GPUs for it, and report whether it is connected")
 
 	flags.StringSliceVar(&f.allowedExtraDevices, "allowed-extra-devices", nil, "which of gdrcopy, gds and nvswitch any claim may ask for")
 	flags.BoolVar(&f.blockToolkit, "block-toolkit", false, "set NVIDIA_VISIBLE_DEVICES=void in containers with no claim")
@@ -129,6 +130,14 @@ func (f *runFlags) handlers() *regexp.Regexp {
 		return nil
 	}
 	return regexp.MustCompile(f.refusedHandlers)
+}
+
+// standbyDir is empty where there is no standby.
+func (f *runFlags) standbyDir() string {
+	if !f.standby {
+		return ""
+	}
+	return f.runDir
 }
 
 // criSockets returns the sockets to try, as this process sees them.

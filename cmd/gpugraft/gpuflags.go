@@ -17,7 +17,7 @@ const (
 	defaultStateDir = "/var/lib/gpugraft"
 	defaultRunDir   = "/run/gpugraft"
 	runDirUsage     = "folder on a tmpfs for the journal of changes to GPUs, and for MPS; the same path here and on the node"
-	helperUsage     = "path of gpugraft-helper, which runs NVML and supervises MPS in less memory than this program; the image sets it"
+	helperUsage     = "path of gpugraft-helper, which runs NVML, the MPS supervisor and the standby in less memory than this program; the image sets it"
 )
 
 // gpuFlags are the settings of every command that looks at the NVIDIA driver.
@@ -32,6 +32,8 @@ func (f *gpuFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.stateDir, "state-dir", defaultStateDir, "folder for the store and the staged driver files; the same path here and on the node")
 	flags.DurationVar(&f.nvmlTimeout, "nvml-timeout", 2*time.Minute, "how long NVML may take for a scan or a change")
 }
+
+func (f *gpuFlags) stagingDir() string { return filepath.Join(f.stateDir, "driver") }
 
 // check returns an error unless ok.
 func check(ok bool, format, value string) error {
@@ -54,7 +56,7 @@ func (f *gpuFlags) managerOptions(log logrus.FieldLogger) gpu.Options {
 	return gpu.Options{
 		HostRoot:     f.hostRoot,
 		DriverRoot:   f.driverRoot,
-		StagingDir:   filepath.Join(f.stateDir, "driver"),
+		StagingDir:   f.stagingDir(),
 		ProbeCommand: []string{"/proc/self/exe", probeName},
 		ProbeTimeout: f.nvmlTimeout,
 		Log:          log,

@@ -54,6 +54,7 @@ func newRootCommand() *cobra.Command {
 	addVersionFlag(root)
 	root.AddCommand(
 		newRunCommand(),
+		newStandbyCommand(),
 		newMPSCommand(),
 		newStatusCommand(),
 		newDoctorCommand(),

@@ -14,6 +14,8 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/gpugraft/gpugraft/cmd/internal/service"
 )
 
 func TestBadSettingsAreNamed(t *testing.T) {
@@ -84,7 +86,7 @@ func TestFailingPartStopsTheOthersInOrderPastAStuckOne(t *testing.T) {
 		part := func(name string, takes time.Duration) func(context.Context) error {
 			return func(ctx context.Context) error { <-ctx.Done(); time.Sleep(takes); stopped <- name; return nil }
 		}
-		err := runParts(t.Context(), time.Minute, part("first", time.Second),
+		err := service.Run(t.Context(), time.Minute, part("first", time.Second),
 			func(context.Context) error { <-release; return nil }, part("last", 0), func(context.Context) error { return io.EOF })
 		require.ErrorIs(t, err, io.EOF)
 		require.ErrorContains(t, err, "did not stop within 1m0s")

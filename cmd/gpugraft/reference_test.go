@@ -98,7 +98,7 @@ func metricRows(t *testing.T) (rows [][]string) {
 	registry := prometheus.NewRegistry()
 	_, err := claims.New(claims.Options{Client: &kubernetes.Clientset{}, Metrics: registry})
 	require.NoError(t, err)
-	nri.New(nri.Options{Audit: &audit.Log{}, Metrics: registry})
+	nri.New(nri.Options{Audit: &audit.Log{}, Metrics: registry, StandbyDir: t.TempDir()})
 	publicHandler(registry, func() error { return nil })
 	descriptions := make(chan *prometheus.Desc, 100)
 	registry.Describe(descriptions)

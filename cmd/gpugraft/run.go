@@ -7,15 +7,14 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/http"
 	"os"
-	"os/signal"
 	"path/filepath"
-	"strings"
-	"syscall"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -24,6 +23,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/gpugraft/gpugraft/claims"
+	"github.com/gpugraft/gpugraft/cmd/internal/service"
 	"github.com/gpugraft/gpugraft/gpu"
 	"github.com/gpugraft/gpugraft/internal/audit"
 	"github.com/gpugraft/gpugraft/internal/device"
@@ -42,10 +42,8 @@ func newRunCommand() *cobra.Command {
 			if err = errors.Join(err, flags.validate()); err != nil {
 				return err
 			}
-			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
+			ctx, stop := service.UntilSignalled(cmd.Context())
 			defer stop()
-			// When the runtime restarts, the pipe behind standard output may break.
-			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 			return run(ctx, &flags, log)
 		},
 	}
@@ -73,6 +71,7 @@ func run(ctx context.Context, flags *runFlags, log *logrus.Logger) error {
 		CRISockets:      flags.criSockets(),
 		MaxConnectWait:  flags.maxConnectWait,
 		RefusedHandlers: flags.handlers(),
+		StandbyDir:      flags.standbyDir(),
 		Resolver:        driver,
 		Cluster:         driver,
 		Audit:           auditLog,
@@ -96,7 +95,7 @@ func run(ctx context.Context, flags *runFlags, log *logrus.Logger) error {
 	log.WithFields(logrus.Fields{"version": currentStamp().version, "node": flags.nodeName, "driver": flags.driverName, "http": listener.Addr().String()}).Info("Starting")
 	// They stop in this order: no claim is prepared once the NRI plugin has gone, and
 	// the audit log outlasts all who write to it.
-	err = runParts(ctx, stopLimit,
+	err = service.Run(ctx, service.StopLimit,
 		func(ctx context.Context) error { return driver.Run(ctx, plugin) },
 		plugin.Run,
 		func(ctx context.Context) error { auditLog.Run(ctx); return nil },
@@ -104,7 +103,7 @@ func run(ctx context.Context, flags *runFlags, log *logrus.Logger) error {
 		func(ctx context.Context) error {
 			return serveControl(ctx, flags.stateDir, controlAPI{driver, gpus, ready}.handler(public), log)
 		},
-		func(ctx context.Context) error { return serve(ctx, listener, public) },
+		func(ctx context.Context) error { return service.Serve(ctx, listener, public) },
 	)
 	if err == nil {
 		log.Info("Stopped")
@@ -112,13 +111,21 @@ func run(ctx context.Context, flags *runFlags, log *logrus.Logger) error {
 	return err
 }
 
-// stopLimit is how long each part may take to stop.
-const stopLimit = 3 * time.Second
+func publicHandler(metrics *prometheus.Registry, ready func() error) http.Handler {
+	promauto.With(metrics).NewGaugeFunc(prometheus.GaugeOpts{Name: "gpugraft_ready", Help: "1 while /readyz answers 200."}, func() float64 {
+		if ready() != nil {
+			return 0
+		}
+		return 1
+	})
+	return service.Handler(ready, promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
+}
 
 // newManager takes the place of a driver that is made next, since each needs the other.
 func newManager(flags *runFlags, log *logrus.Logger, driver **claims.Driver) *gpu.Manager {
 	opts := flags.managerOptions(log)
 	opts.ScanInterval, opts.RunDir, opts.SwitchMIGMode = flags.scanInterval, flags.runDir, flags.offering.SwitchMIGMode
+	opts.Recorded = flags.standby
 	opts.Paused, opts.Idle = func() bool { return (*driver).InMaintenance() }, func() bool { return (*driver).Idle() }
 	opts.ProbeCommand[0] = cmp.Or(flags.helper, opts.ProbeCommand[0])
 	opts.Health = flags.health
@@ -142,16 +149,16 @@ func newDriver(flags *runFlags, gpus *gpu.Manager, auditLog *audit.Log, log *log
 	if err != nil {
 		return nil, err
 	}
-	bootID, err := os.ReadFile(filepath.Join(flags.hostRoot, "proc/sys/kernel/random/boot_id"))
+	bootID, err := service.BootID(flags.hostRoot)
 	if err != nil {
-		return nil, fmt.Errorf("read the node's boot ID; is its /proc under --host-root? %w", err)
+		return nil, err
 	}
 	sysfs, _ := os.DirFS(filepath.Join(flags.hostRoot, "sys")).(fs.ReadLinkFS)
 	extras, _ := parseExtras("", flags.allowedExtraDevices)
 	return claims.New(claims.Options{
 		DriverName: flags.driverName,
 		NodeName:   flags.nodeName,
-		BootID:     strings.TrimSpace(string(bootID)),
+		BootID:     bootID,
 		InstanceID: flags.podUID,
 		DaemonSet:  flags.daemonSet,
 		KubeletDir: flags.kubeletDir,

@@ -196,22 +196,23 @@ spec:
             # These are variables, so that status, doctor and audit have them too.
             - {name: GPUGRAFT_HOST_ROOT, value: /host}
             - {name: GPUGRAFT_DRIVER_NAME, value: "gpu.nvidia.com"}
-            - {name: GPUGRAFT_EXTENDED_RESOURCE_NAME, value: "nvidia.com/gpu"}
-            - {name: GPUGRAFT_DRIVER_ROOT, value: ""}
             - {name: GPUGRAFT_KUBELET_DIR, value: "/var/lib/kubelet"}
             - {name: GPUGRAFT_STATE_DIR, value: "/var/lib/gpugraft"}
             - {name: GPUGRAFT_NRI_SOCKET, value: "/var/run/nri/nri.sock"}
             - {name: GPUGRAFT_CRI_SOCKET, value: ""}
             - {name: GPUGRAFT_AUDIT_LOG, value: "/var/log/gpugraft/audit.jsonl"}
-            - {name: GPUGRAFT_BLOCK_TOOLKIT, value: "false"}
-            - {name: GPUGRAFT_DAEMON_SET, value: "gpugraft/gpugraft"}
+            - {name: GPUGRAFT_STANDBY, value: "true"}
             - name: GPUGRAFT_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            - name: GPUGRAFT_POD_UID
-              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
             # Keeps a container toolkit that is still installed out of this container.
             - name: NVIDIA_VISIBLE_DEVICES
               value: void
+            - {name: GPUGRAFT_EXTENDED_RESOURCE_NAME, value: "nvidia.com/gpu"}
+            - {name: GPUGRAFT_DRIVER_ROOT, value: ""}
+            - {name: GPUGRAFT_BLOCK_TOOLKIT, value: "false"}
+            - {name: GPUGRAFT_DAEMON_SET, value: "gpugraft/gpugraft"}
+            - name: GPUGRAFT_POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
           ports:
             - name: http
               containerPort: 8080
@@ -314,6 +315,107 @@ spec:
       volumes:
         - name: state
           hostPath: {path: /var/lib/gpugraft, type: DirectoryOrCreate}
+        - name: run
+          hostPath: {path: /run/gpugraft, type: DirectoryOrCreate}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpugraft-standby
+  namespace: "gpugraft"
+  labels:
+    app.kubernetes.io/instance: gpugraft
+    app.kubernetes.io/name: gpugraft-standby
+    app.kubernetes.io/version: 0.1.0
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/instance: gpugraft
+      app.kubernetes.io/name: gpugraft-standby
+  # However the driver is replaced, an old standby leaves only once a new one is connected.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 10%
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: gpugraft
+        app.kubernetes.io/name: gpugraft-standby
+    spec:
+      # The account is for OpenShift's SCC. The pod has no token.
+      serviceAccountName: gpugraft
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      priorityClassName: "system-node-critical"
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: standby
+          image: "localhost/gpugraft:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - standby
+            - --audit-max-file-size=20Mi
+            - --audit-max-files=5
+            - --audit-stdout=true
+            - --log-format=text
+            - --log-level=info
+          env:
+            # These are variables, so that status, doctor and audit have them too.
+            - {name: GPUGRAFT_HOST_ROOT, value: /host}
+            - {name: GPUGRAFT_DRIVER_NAME, value: "gpu.nvidia.com"}
+            - {name: GPUGRAFT_KUBELET_DIR, value: "/var/lib/kubelet"}
+            - {name: GPUGRAFT_STATE_DIR, value: "/var/lib/gpugraft"}
+            - {name: GPUGRAFT_NRI_SOCKET, value: "/var/run/nri/nri.sock"}
+            - {name: GPUGRAFT_CRI_SOCKET, value: ""}
+            - {name: GPUGRAFT_AUDIT_LOG, value: "/var/log/gpugraft/audit.jsonl"}
+            - {name: GPUGRAFT_STANDBY, value: "true"}
+            - name: GPUGRAFT_NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            # Keeps a container toolkit that is still installed out of this container.
+            - name: NVIDIA_VISIBLE_DEVICES
+              value: void
+          ports:
+            - name: http
+              containerPort: 8080
+          # Connecting may have to wait for a graceful stop, for up to an hour.
+          startupProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 1
+            timeoutSeconds: 3
+            failureThreshold: 7200
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 3
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 3
+          resources:
+            requests:
+              cpu: 5m
+              memory: 16Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # It reaches the runtime's sockets under any SELinux policy, and makes device nodes on the host.
+            privileged: true
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: state, mountPath: /var/lib/gpugraft}
+            - {name: audit, mountPath: /var/log/gpugraft}
+            - {name: run, mountPath: /run/gpugraft, mountPropagation: HostToContainer}
+      volumes:
+        - name: host
+          hostPath: {path: /, type: Directory}
+        - name: state
+          hostPath: {path: /var/lib/gpugraft, type: DirectoryOrCreate}
+        - name: audit
+          hostPath: {path: /var/log/gpugraft, type: DirectoryOrCreate}
         - name: run
           hostPath: {path: /run/gpugraft, type: DirectoryOrCreate}
 ---

@@ -196,22 +196,23 @@ spec:
             # These are variables, so that status, doctor and audit have them too.
             - {name: GPUGRAFT_HOST_ROOT, value: /host}
             - {name: GPUGRAFT_DRIVER_NAME, value: "gpu.nvidia.com"}
-            - {name: GPUGRAFT_EXTENDED_RESOURCE_NAME, value: "nvidia.com/gpu"}
-            - {name: GPUGRAFT_DRIVER_ROOT, value: ""}
             - {name: GPUGRAFT_KUBELET_DIR, value: "/var/lib/kubelet"}
             - {name: GPUGRAFT_STATE_DIR, value: "/var/lib/gpugraft"}
             - {name: GPUGRAFT_NRI_SOCKET, value: "/var/run/nri/nri.sock"}
             - {name: GPUGRAFT_CRI_SOCKET, value: ""}
             - {name: GPUGRAFT_AUDIT_LOG, value: "/var/log/gpugraft/audit.jsonl"}
-            - {name: GPUGRAFT_BLOCK_TOOLKIT, value: "false"}
-            - {name: GPUGRAFT_DAEMON_SET, value: "gpugraft/gpugraft"}
+            - {name: GPUGRAFT_STANDBY, value: "true"}
             - name: GPUGRAFT_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            - name: GPUGRAFT_POD_UID
-              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
             # Keeps a container toolkit that is still installed out of this container.
             - name: NVIDIA_VISIBLE_DEVICES
               value: void
+            - {name: GPUGRAFT_EXTENDED_RESOURCE_NAME, value: "nvidia.com/gpu"}
+            - {name: GPUGRAFT_DRIVER_ROOT, value: ""}
+            - {name: GPUGRAFT_BLOCK_TOOLKIT, value: "false"}
+            - {name: GPUGRAFT_DAEMON_SET, value: "gpugraft/gpugraft"}
+            - name: GPUGRAFT_POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
           ports:
             - name: http
               containerPort: 8080
@@ -314,6 +315,107 @@ spec:
       volumes:
         - name: state
           hostPath: {path: /var/lib/gpugraft, type: DirectoryOrCreate}
+        - name: run
+          hostPath: {path: /run/gpugraft, type: DirectoryOrCreate}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpugraft-standby
+  namespace: "gpugraft"
+  labels:
+    app.kubernetes.io/instance: gpugraft
+    app.kubernetes.io/name: gpugraft-standby
+    app.kubernetes.io/version: 0.1.0
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/instance: gpugraft
+      app.kubernetes.io/name: gpugraft-standby
+  # However the driver is replaced, an old standby leaves only once a new one is connected.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 10%
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: gpugraft
+        app.kubernetes.io/name: gpugraft-standby
+    spec:
+      # The account is for OpenShift's SCC. The pod has no token.
+      serviceAccountName: gpugraft
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      priorityClassName: "system-node-critical"
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: standby
+          image: "localhost/gpugraft:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - standby
+            - --audit-max-file-size=20Mi
+            - --audit-max-files=5
+            - --audit-stdout=true
+            - --log-format=text
+            - --log-level=info
+          env:
+            # These are variables, so that status, doctor and audit have them too.
+            - {name: GPUGRAFT_HOST_ROOT, value: /host}
+            - {name: GPUGRAFT_DRIVER_NAME, value: "gpu.nvidia.com"}
+            - {name: GPUGRAFT_KUBELET_DIR, value: "/var/lib/kubelet"}
+            - {name: GPUGRAFT_STATE_DIR, value: "/var/lib/gpugraft"}
+            - {name: GPUGRAFT_NRI_SOCKET, value: "/var/run/nri/nri.sock"}
+            - {name: GPUGRAFT_CRI_SOCKET, value: ""}
+            - {name: GPUGRAFT_AUDIT_LOG, value: "/var/log/gpugraft/audit.jsonl"}
+            - {name: GPUGRAFT_STANDBY, value: "true"}
+            - name: GPUGRAFT_NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            # Keeps a container toolkit that is still installed out of this container.
+            - name: NVIDIA_VISIBLE_DEVICES
+              value: void
+          ports:
+            - name: http
+              containerPort: 8080
+          # Connecting may have to wait for a graceful stop, for up to an hour.
+          startupProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 1
+            timeoutSeconds: 3
+            failureThreshold: 7200
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 3
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 3
+          resources:
+            requests:
+              cpu: 5m
+              memory: 16Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # It reaches the runtime's sockets under any SELinux policy, and makes device nodes on the host.
+            privileged: true
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: state, mountPath: /var/lib/gpugraft}
+            - {name: audit, mountPath: /var/log/gpugraft}
+            - {name: run, mountPath: /run/gpugraft, mountPropagation: HostToContainer}
+      volumes:
+        - name: host
+          hostPath: {path: /, type: Directory}
+        - name: state
+          hostPath: {path: /var/lib/gpugraft, type: DirectoryOrCreate}
+        - name: audit
+          hostPath: {path: /var/log/gpugraft, type: DirectoryOrCreate}
         - name: run
           hostPath: {path: /run/gpugraft, type: DirectoryOrCreate}
 ---
@@ -637,8 +739,6 @@ spec:
         expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig' && device.attributes['gpu.nvidia.com'].profile == '7g.141gb'
   extendedResourceName: nvidia.com/mig-7g.141gb
 ---
-# Gives each container that may claim a GPU a mount that no OCI runtime can
-# make, so that it starts only after the driver's hook has removed the mount.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
 metadata:
@@ -667,21 +767,29 @@ spec:
     - name: containers
       expression: >-
         object.spec.?containers.orValue([]).filter(c,
-          (size(c.?resources.?claims.orValue([])) > 0 ||
-            [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
-              name in variables.names && quantity(string(amounts[name])).isGreaterThan(quantity('0'))))) &&
+          (size(c.?resources.?claims.orValue([])) > 0 || [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name, name in variables.names && quantity(string(amounts[name])).isGreaterThan(quantity('0'))))) &&
           !c.?volumeMounts.orValue([]).exists(m, m.mountPath == '/proc/gpu-not-injected')
         ).map(c, c.name)
     # Those that ask for a device and are not guarded yet.
     - name: initContainers
       expression: >-
         object.spec.?initContainers.orValue([]).filter(c,
-          (size(c.?resources.?claims.orValue([])) > 0 ||
-            [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
-              name in variables.names && quantity(string(amounts[name])).isGreaterThan(quantity('0'))))) &&
+          (size(c.?resources.?claims.orValue([])) > 0 || [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name, name in variables.names && quantity(string(amounts[name])).isGreaterThan(quantity('0'))))) &&
           !c.?volumeMounts.orValue([]).exists(m, m.mountPath == '/proc/gpu-not-injected')
         ).map(c, c.name)
+    # An annotation's name has room for 53 characters of a container's. The pod's own choice of plugins stands.
+    - name: required
+      expression: >-
+        object.metadata.?annotations.orValue({}).exists(key, key in ['required-plugins.noderesource.dev', 'required-plugins.noderesource.dev/pod']) ? [] :
+        (variables.containers + variables.initContainers).filter(name, size(name) <= 53)
+          .map(name, 'required-plugins.noderesource.dev/container.' + name).filter(key, !(key in object.metadata.?annotations.orValue({})))
   mutations:
+    # A runtime with NRI's default validator on then creates the container only once gpugraft is connected. Others ignore it.
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: >-
+          (size(variables.required) == 0 || has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) +
+          variables.required.map(key, JSONPatch{op: 'add', path: '/metadata/annotations/' + jsonpatch.escapeKey(key), value: '["gpugraft"]'})
     # An emptyDir would do, but kubectl drain and the autoscaler take that for data.
     - patchType: ApplyConfiguration
       applyConfiguration:

@@ -193,7 +193,7 @@ func TestDoctorsOwnPodTellsAnAbsentDriverFromOneThatCrashes(t *testing.T) {
 		return err
 	})
 	s.kubectl(append(setEnv, "GPUGRAFT_NVML_SCAN_INTERVAL=1ms")...)
-	require.NoError(t, patchDriver(t.Context(), `{"spec":{"nodeSelector":{"away":null}}}`))
+	require.NoError(t, patchDaemonSet(t.Context(), "gpugraft", `{"spec":{"nodeSelector":{"away":null}}}`))
 	const cause = "--nvml-scan-interval must be at least 1s"
 	s.diagnosis(inDoctorPod, "driver fail: "+cause, "registration fail", "nvml ok")
 	assert.Contains(t, s.bugReport(inDoctorPod), "stderr F gpugraft: "+cause)

@@ -4,12 +4,17 @@ package e2e
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -59,4 +64,95 @@ func TestGuardLetsANodeDrainAndSparesWhatAsksForNoGPU(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, c.guarded, slices.ContainsFunc(admitted.Spec.Volumes, isGuard), c.resources.String())
 	}
+}
+
+func TestClusterScopeGuardsOnlyWhatIsSurelyOurs(t *testing.T) {
+	need(t, 36, "mutating admission policies")
+	s := begin(t)
+	s.undo(reinstall)
+	optedOut := s.sibling("gpugraft.io/guard=disabled")
+	nic := request("nic", 1)
+	nic.Exactly.DeviceClassName = "nic.example.com"
+	either := resourceapi.DeviceRequest{Name: "either", FirstAvailable: []resourceapi.DeviceSubRequest{{Name: "a", DeviceClassName: driverName}, {Name: "b", DeviceClassName: "tpu.example.com"}}}
+	s.template("mixed", devices(request("gpu", 1), nic))
+	s.template("nic", devices(nic))
+	s.template("either", devices(either))
+	s.claim("named", oneGPU())
+	s.upgrade("--set=guard.scope=cluster")
+
+	long := strings.Repeat("x", 54)
+	trial := func(in scenario, containers ...corev1.Container) (guarded, required []string) {
+		p := withInit(pod("trial", containers[1:]...), containers[0])
+		for _, c := range containers {
+			for _, use := range c.Resources.Claims {
+				entry := corev1.PodResourceClaim{Name: use.Name, ResourceClaimTemplateName: &use.Name}
+				if use.Name == "named" {
+					entry = corev1.PodResourceClaim{Name: use.Name, ResourceClaimName: &use.Name}
+				}
+				if !slices.ContainsFunc(p.Spec.ResourceClaims, func(e corev1.PodResourceClaim) bool { return e.Name == use.Name }) {
+					p.Spec.ResourceClaims = append(p.Spec.ResourceClaims, entry)
+				}
+			}
+		}
+		admitted, err := node.kube.CoreV1().Pods(in.namespace).Create(t.Context(), p, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		require.NoError(t, err)
+		for _, c := range slices.Concat(admitted.Spec.InitContainers, admitted.Spec.Containers) {
+			if slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == "gpugraft-guard" }) {
+				guarded = append(guarded, c.Name)
+			}
+			if admitted.Annotations["required-plugins.noderesource.dev/container."+c.Name] == `["gpugraft"]` {
+				required = append(required, c.Name)
+			}
+		}
+		return guarded, required
+	}
+	s.eventually(func(context.Context) error {
+		guarded, required := trial(s,
+			container("init", stay, "gpu"), container("whole", stay, "mixed"), container("its-gpu", stay, "mixed/gpu"), container("its-nic", stay, "mixed/nic"),
+			container("nic", stay, "nic"), container("either", stay, "either"), container("named", stay, "named"), limitOrClaim("limit", stay), container("plain", stay),
+			container(long, stay, "gpu"))
+		if want := []string{"init", "whole", "its-gpu", "named", "limit"}; !slices.Equal(required, want) || !slices.Equal(guarded, append(want, long)) {
+			return fmt.Errorf("%v are guarded, and %v require the plugin", guarded, required)
+		}
+		return nil
+	})
+	guarded, required := trial(optedOut, container("init", stay, "gpu"), limitOrClaim("limit", stay))
+	assert.Empty(t, slices.Concat(guarded, required))
+
+	p, gpus := s.run("guarded", "gpu")
+	assert.Len(t, gpus, 1)
+	assert.Contains(t, p.Annotations, "required-plugins.noderesource.dev/container.main")
+	s.diagnosis(s.bareDoctor("--cluster"), "standbys ok", "guard ok: nothing is guarded in 1 namespace ("+optedOut.namespace+")")
+}
+
+func TestGuardedContainerWaitsWhereTheRuntimeHasItsValidatorOn(t *testing.T) {
+	need(t, 36, "mutating admission policies")
+	if node.runtime != "containerd" || node.VM || !node.hasValidators() {
+		t.Skip("it edits the config of the lab's own containerd, which must be 2.2 or later")
+	}
+	s := begin(t, guardLabel)
+	config := node.NodePath(lab.ContainerdConfig)
+	plain, err := os.ReadFile(config)
+	require.NoError(t, err)
+	configure := func(ctx context.Context, more string) error {
+		return errors.Join(os.WriteFile(config, append(slices.Clone(plain), more...), 0o644), restart(lab.Runtime)(ctx))
+	}
+	s.undo(func(ctx context.Context) error { return configure(ctx, "") })
+	require.NoError(t, configure(t.Context(), "[plugins.\"io.containerd.nri.v1.nri\".default_validator]\nenable = true\n"))
+	staged := func(name string) *corev1.Pod {
+		p := s.start(once(withInit(pod(name, container("main", stay, "gpu")), container("gate", gate))))
+		s.running(p, "gate")
+		return p
+	}
+	first, second := staged("first"), staged("second")
+	s.bothServe()
+
+	restore := s.removeDriver()
+	s.open(first)
+	assert.Len(t, s.gpus(first, "main"), 1, "the standby meets the demand for gpugraft")
+	s.removeStandby()
+	s.open(second)
+	s.event("second", `required plugin "gpugraft" not present`)
+	restore()
+	assert.Len(t, s.gpus(second, "main"), 1, "its pod has not failed, though it may not restart")
 }

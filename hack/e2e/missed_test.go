@@ -29,6 +29,7 @@ func TestR1MissedContainersAreStoppedAuditedAndReported(t *testing.T) {
 	s.running(final, "gate")
 	s.running(brief, "gate")
 
+	s.removeStandby()
 	restore := s.removeDriver()
 	s.crash(restarting, "main")
 	s.open(final)
@@ -72,6 +73,7 @@ func TestR1GuardedContainersNeverRunWithoutTheirGPU(t *testing.T) {
 		require.Len(t, s.gpus(p, "main"), 1)
 	}
 	s.running(staged, "gate")
+	s.removeStandby()
 	restore := s.removeDriver()
 	for _, p := range restarted {
 		s.crash(p, "main")
@@ -148,6 +150,7 @@ func TestHungDriverFailsACreationAndRefusesTheStartOfWhatSlipped(t *testing.T) {
 	s := begin(t)
 	p, _ := s.run("victim", "gpu")
 	s.record(p, audit.Start)
+	s.removeStandby()
 	sandbox, driver := s.running(p, "main").sandbox, s.driver()
 	s.stop(lab.Kubelet) // The test takes its place, to choose the order of events.
 	s.undo(func(ctx context.Context) error { return driver.signal(ctx, "CONT") })

@@ -177,7 +177,7 @@ var fullNode = flag.Int("full-node", 250, "the pods of a full node, from 10 to 2
 func TestR6SynchronizeIsPromptOnAFullNode(t *testing.T) {
 	s := begin(t)
 	holder, gpus := s.run("holder", "gpu")
-	others := *fullNode - 2 // The holder and the driver count.
+	others := *fullNode - 4 // The holder and gpugraft's three pods count.
 	for i := range others {
 		filler := container("filler", "trap 'exit 0' TERM; sleep 3600 & wait")
 		filler.Env, filler.VolumeMounts = nil, nil

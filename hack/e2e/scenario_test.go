@@ -286,10 +286,31 @@ func (s scenario) killDriver() running {
 	return s.driver(old)
 }
 
-func patchDriver(ctx context.Context, template string) error {
+func patchDaemonSet(ctx context.Context, name, template string) error {
 	return lab.Poll(ctx, patience, func(ctx context.Context) error {
-		_, err := node.kube.AppsV1().DaemonSets(lab.Namespace).Patch(ctx, "gpugraft", types.MergePatchType, []byte(`{"spec":{"template":`+template+`}}`), metav1.PatchOptions{})
+		_, err := node.kube.AppsV1().DaemonSets(lab.Namespace).Patch(ctx, name, types.MergePatchType, []byte(`{"spec":{"template":`+template+`}}`), metav1.PatchOptions{})
 		return err
+	})
+}
+
+// takeOff keeps a DaemonSet off the node until back is called, or the test ends.
+func (s scenario) takeOff(name string, finder func(context.Context) (running, error)) (back func(context.Context) error) {
+	s.t.Helper()
+	back = func(ctx context.Context) error {
+		return patchDaemonSet(ctx, name, `{"spec":{"nodeSelector":{"away":null}}}`)
+	}
+	s.undo(back)
+	require.NoError(s.t, patchDaemonSet(s.t.Context(), name, `{"spec":{"nodeSelector":{"away":"yes"}}}`))
+	require.NoError(s.t, awaitGone(s.t.Context(), finder))
+	return back
+}
+
+func awaitGone(ctx context.Context, finder func(context.Context) (running, error)) error {
+	return lab.Poll(ctx, patience, func(ctx context.Context) error {
+		if found, err := finder(ctx); err == nil {
+			return fmt.Errorf("the container %s still runs", found.id)
+		}
+		return nil
 	})
 }
 
@@ -297,18 +318,10 @@ func patchDriver(ctx context.Context, template string) error {
 // called. That one returns the new driver as soon as it runs.
 func (s scenario) removeDriver() (restore func() running) {
 	s.t.Helper()
-	const back = `{"spec":{"nodeSelector":{"away":null}}}`
-	s.undo(func(ctx context.Context) error { return patchDriver(ctx, back) })
-	require.NoError(s.t, patchDriver(s.t.Context(), `{"spec":{"nodeSelector":{"away":"yes"}}}`))
-	s.eventually(func(ctx context.Context) error {
-		if _, err := findDriver(ctx); err == nil {
-			return errors.New("the driver still runs")
-		}
-		return nil
-	})
+	back := s.takeOff("gpugraft", findDriver)
 	return func() running {
 		s.t.Helper()
-		require.NoError(s.t, patchDriver(s.t.Context(), back))
+		require.NoError(s.t, back(s.t.Context()))
 		return s.driver()
 	}
 }
@@ -316,7 +329,7 @@ func (s scenario) removeDriver() (restore func() running) {
 // rollOut replaces the driver's pod, and waits until the old one has gone.
 func rollOut(ctx context.Context) error {
 	id := rand.Text()
-	if err := patchDriver(ctx, `{"metadata":{"annotations":{"rollout":"`+id+`"}}}`); err != nil {
+	if err := patchDaemonSet(ctx, "gpugraft", `{"metadata":{"annotations":{"rollout":"`+id+`"}}}`); err != nil {
 		return err
 	}
 	return lab.Poll(ctx, 2*patience, func(ctx context.Context) error {

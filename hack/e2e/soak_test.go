@@ -28,6 +28,8 @@ import (
 var (
 	soakDuration = flag.Duration("soak.duration", time.Minute, "how long the soak churns")
 	soakSeed     = flag.Uint64("soak.seed", 1, "seed of the soak's choices of pods and faults")
+	soakStandby  = flag.Bool("soak.standby", true, "whether the soak has the standby; without it, the soak fails")
+	soakBoth     = flag.Bool("soak.both", false, "also kill the driver and the standby at once, and only count the unguarded containers that then lack their GPU")
 )
 
 type soak struct {
@@ -42,16 +44,17 @@ type soak struct {
 	shares bool
 }
 
-// TestSoak churns pods under faults. The checks of every scenario then judge
-// the evidence. In the last third one driver lives through the faults, so that
+// TestSoak churns pods under faults, each of which begins with both servers
+// connected. The checks of every scenario then judge the evidence.
+// In the last third one driver lives through the faults, so that
 // a leak would show.
 func TestSoak(t *testing.T) {
 	open := begin(t)
 	guarded := open.sibling(guardLabel)
 	open.useGPUs(fmt.Sprintf("H100:%d,A100+MIG:2", len(open.kernel().GPUs)))
 	open.undo(reinstall) // Before the GPUs are checked, so that the layouts' partitions go.
-	values := []string{"--wait", "--values", lab.Checkout + "/deploy/examples/values/layouts.yaml"}
-	if !node.since(partitionable) {
+	values := []string{"--wait", "--values", lab.Checkout + "/deploy/examples/values/layouts.yaml", fmt.Sprint("--set=standby.enabled=", *soakStandby)}
+	if !node.since(partitionable) || !*soakStandby {
 		open.upgrade(values...)
 	}
 	for _, s := range []scenario{open, guarded} {
@@ -77,8 +80,15 @@ func TestSoak(t *testing.T) {
 		"skip the scheduler":     s.skipScheduler,
 	}
 	all := maps.Clone(outside)
-	all["kill the driver"], all["hang and kill the driver"], all["roll the DaemonSet"] = killDriver(0), killDriver(5*time.Second), rollOut
+	all["kill the driver"], all["hang and kill the driver"], all["roll the DaemonSet"] = kill(findDriver, 0), kill(findDriver, outage), rollOut
+	all["delete the DaemonSet"], all["roll out a bad image"] = s.deleteDaemonSet, s.rollOutBadImage
 	all["start an oversized pod and kill the driver"] = s.oversize
+	if *soakStandby {
+		all["kill the standby"], all["hang and kill the standby"] = kill(findStandby, 0), kill(findStandby, outage)
+	}
+	if *soakBoth {
+		all = map[string]func(context.Context) error{"hang and kill both": killBoth}
+	}
 	s.churn(*soakDuration/3, all)
 	if s.shares = node.since(soundShares); s.shares {
 		s.upgrade(append(values, "--set=shares=memory")...)
@@ -125,6 +135,7 @@ func (s *soak) churn(duration time.Duration, faults map[string]func(context.Cont
 			s.random.Shuffle(len(s.round), func(i, j int) { s.round[i], s.round[j] = s.round[j], s.round[i] })
 		}
 		deadline.Sleep(s.t.Context(), time.Duration(2000+s.random.IntN(3000))*time.Millisecond)
+		s.eventually(func(ctx context.Context) error { return servers(ctx, map[bool]float64{true: 2}[*soakStandby]) })
 		assert.NoError(s.t, faults[s.round[0]](s.t.Context()), s.round[0])
 		s.faults[s.round[0]]++
 		s.round = s.round[1:]
@@ -203,89 +214,6 @@ func (s *soak) runOne(ctx context.Context, random *rand.Rand) error {
 	return lab.Poll(ctx, 3*patience, func(ctx context.Context) error { return gone(ctx, pods[0]) })
 }
 
-// restart kills a component, and waits until the node answers again.
-func restart(component string) func(context.Context) error {
-	return func(ctx context.Context) error {
-		if err := errors.Join(node.Stop(ctx, component), node.Start(component)); err != nil {
-			return err
-		}
-		return lab.Poll(ctx, patience, func(ctx context.Context) error {
-			_, err := node.kube.Discovery().RESTClient().Get().AbsPath("/api/v1/nodes/" + lab.NodeName + "/proxy/healthz").DoRaw(ctx)
-			_, criErr := findDriver(ctx)
-			if criErr == nil && component == lab.Runtime && node.runtime == "crio" {
-				// CRI-O overlooks an exit between reading its containers and starting to watch them.
-				criErr = stopEnded(ctx)
-			}
-			return errors.Join(err, criErr)
-		})
-	}
-}
-
-// killDriver first freezes the driver for a while. The runtime drops it after
-// 2 s, and the containers that restart from then on are missed.
-func killDriver(frozen time.Duration) func(context.Context) error {
-	return func(ctx context.Context) error {
-		return lab.Poll(ctx, patience, func(ctx context.Context) error {
-			driver, err := findDriver(ctx)
-			if err == nil && frozen > 0 {
-				err = driver.signal(ctx, "STOP")
-				deadline.Sleep(ctx, frozen)
-			}
-			if err != nil {
-				return err
-			}
-			return driver.signal(ctx, "KILL")
-		})
-	}
-}
-
-// oversize leaves the pod there until the next driver has dealt with it.
-func (s *soak) oversize(ctx context.Context) error {
-	p, err := s.addOversized(ctx, fmt.Sprint("huge-", s.serial.Add(1)))
-	if err != nil {
-		return err
-	}
-	s.running(p, "large-7")
-	s.killDriver()
-	s.driverReady()
-	return remove(ctx, node.kube.CoreV1().Pods(s.namespace).Delete, p.Name, nil)
-}
-
-// skipScheduler makes a pod that must never run.
-func (s *soak) skipScheduler(ctx context.Context) error {
-	s.driverReady()
-	p, err := s.addPod(ctx, pinned(fmt.Sprint("pinned-", s.serial.Add(1))))
-	if err != nil {
-		return err
-	}
-	s.event(p.Name, "nvidia.com/gpu") // The kubelet rejects it itself, if it has ever had a device plugin.
-	reports, err := reportsOf(string(p.UID), "main")
-	assert.Empty(s.t, reports, p.Name)
-	return errors.Join(err, remove(ctx, node.kube.CoreV1().Pods(s.namespace).Delete, p.Name, nil))
-}
-
-// changeShares goes through all kinds, under the pods that have shares.
-func (s *soak) changeShares(values []string) func(context.Context) error {
-	kinds := []string{"4", "8", "memory"}
-	return func(context.Context) error {
-		s.upgrade(append(values, "--set=shares="+kinds[s.faults["change the shares"]%len(kinds)])...)
-		return nil
-	}
-}
-
-func (s *soak) damageRecord(ctx context.Context) error {
-	how, which := slices.Sorted(maps.Keys(damages))[s.random.IntN(len(damages))], s.random.Int()
-	// If the churn has just ended there is nothing left to damage, and no harm in that.
-	_ = lab.Poll(ctx, 10*time.Second, func(context.Context) error {
-		files := node.stored()
-		if len(files) == 0 {
-			return errors.New("the store is empty")
-		}
-		return damage(files[which%len(files)], how)
-	})
-	return nil
-}
-
 // allowance is how far each figure may rise, between two idle moments.
 var allowance = map[string]float64{"go_goroutines": 5, "process_open_fds": 3, "process_resident_memory_bytes": 8 << 20}
 
@@ -350,4 +278,7 @@ func (s *soak) summarize() {
 	s.t.Logf("%d faults: %v", total, s.faults)
 	s.t.Logf("audit records: %v", events)
 	assert.Positive(s.t, runs)
+	if !*soakBoth {
+		assert.Zero(s.t, without, "containers that ran without their GPU")
+	}
 }

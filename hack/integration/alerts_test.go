@@ -150,7 +150,7 @@ func TestChartShipsEachMonitoringObjectOnRequest(t *testing.T) {
 		Data     map[string]string `json:"data"`
 	}
 	only := func(value string) (o object) {
-		manifest, err := render(t, "1.37.0", "--show-only=templates/monitoring.yaml", "monitoring.labels.release=stack", "monitoring."+value+"=true")
+		manifest, err := render(t, "1.37.0", "--show-only=templates/monitoring.yaml", "standby.enabled=false", "monitoring.labels.release=stack", "monitoring."+value+"=true")
 		require.NoError(t, err)
 		require.Equal(t, 1, strings.Count(manifest, "\nkind: "), value)
 		require.NoError(t, yaml.Unmarshal([]byte(manifest), &o))
@@ -170,6 +170,9 @@ func TestChartShipsEachMonitoringObjectOnRequest(t *testing.T) {
 	for _, want := range []string{`"app.kubernetes.io/name":"gpugraft"`, `"port":"http"`, `"targetLabel":"node"`, `"replacement":"gpugraft","targetLabel":"job"`} {
 		assert.Contains(t, monitor, want)
 	}
+	manifests, err = render(t, "1.37.0", "--show-only=templates/monitoring.yaml", "monitoring.podMonitor=true")
+	require.NoError(t, err)
+	assert.Contains(t, manifests, "targetLabel: job, replacement: gpugraft-standby")
 }
 
 func TestValuesDropAndTuneAlerts(t *testing.T) {

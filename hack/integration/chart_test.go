@@ -140,7 +140,7 @@ func TestEachPoolHasItsOwnLayoutsSharesAndMPS(t *testing.T) {
 	assert.Equal(t, map[string]string{
 		"gpugraft-mps": `"--mig-layout=A100 80GB=1g.10gb:2,3g.40gb:1" "--shares=4" "--exclude-gpus=0,0000:19:00.0" "--health-checks=false"`,
 		"gpugraft":     `"--shares=memory" "--exclude-gpus=0,0000:19:00.0"`,
-		"mps-gpugraft": "",
+		"mps-gpugraft": "", "gpugraft-standby": "", "gpugraft-standby-mps": "",
 	}, sets)
 }
 

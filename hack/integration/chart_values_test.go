@@ -51,8 +51,8 @@ func TestChartIsAConditionalSubchart(t *testing.T) {
 	}
 	assert.Empty(t, template("gpugraft.enabled=false"))
 	manifests := template("gpugraft.enabled=true,global.imageRegistry=mirror.example.com,global.imagePullSecrets={mirror},global.other=1")
-	assert.Equal(t, 2, strings.Count(manifests, `image: "mirror.example.com/gpugraft:`))
-	assert.Equal(t, 2, strings.Count(manifests, "- name: mirror\n"))
+	assert.Equal(t, 3, strings.Count(manifests, `image: "mirror.example.com/gpugraft:`))
+	assert.Equal(t, 3, strings.Count(manifests, "- name: mirror\n"))
 
 	_, err = render(t, "1.37.0", "enabled=false")
 	assert.Contains(t, complaint(err), "only as the condition of a dependency")
@@ -89,7 +89,7 @@ func TestLabelsAndVariablesReachTheirObjects(t *testing.T) {
 		assert.Subset(t, object.Labels, map[string]string{"team": "ml", "tier": "all", "app.kubernetes.io/managed-by": "flux"}, "%s %s", object.Kind, object.Name)
 	}
 	plain, sets := daemonSets(t), daemonSets(t, values...)
-	require.Len(t, sets, 2)
+	require.Len(t, sets, 3)
 	for name, set := range sets {
 		assert.Subset(t, set.Spec.Template.Labels, map[string]string{"team": "ml", "tier": "pod"}, name)
 		assert.Subset(t, set.Spec.Template.Labels, set.Spec.Selector.MatchLabels, name)
@@ -124,7 +124,15 @@ func TestUpdateStrategyIsAlwaysOneThatKubernetesTakes(t *testing.T) {
 		require.NoError(t, err)
 		assert.JSONEq(t, want, string(got), values)
 		assert.Equal(t, appsv1.OnDeleteDaemonSetStrategyType, sets["gpugraft-mps"].Spec.UpdateStrategy.Type, values)
+		assert.Zero(t, sets["gpugraft-standby"].Spec.UpdateStrategy.RollingUpdate.MaxUnavailable.IntValue(), values)
 	}
+}
+
+func TestStandbyThatIsSwitchedOffLeavesNothing(t *testing.T) {
+	manifests, err := render(t, "1.37.0", "standby.enabled=false", "monitoring.podMonitor=true")
+	require.NoError(t, err)
+	assert.NotContains(t, manifests, "gpugraft-standby")
+	assert.Contains(t, manifests, `{name: GPUGRAFT_STANDBY, value: "false"}`)
 }
 
 func TestChartRefusesUsualValuesThatCannotWork(t *testing.T) {

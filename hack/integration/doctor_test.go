@@ -34,6 +34,7 @@ import (
 	"github.com/gpugraft/gpugraft/hack/sim"
 	"github.com/gpugraft/gpugraft/internal/doctor"
 	"github.com/gpugraft/gpugraft/internal/filelock"
+	"github.com/gpugraft/gpugraft/internal/serving"
 )
 
 // ailment breaks one thing, and has the verdicts that must follow.
@@ -107,6 +108,7 @@ func TestDoctorPassesAHealthyNodeAndChangesNothing(t *testing.T) {
 				}))
 				return files
 			}
+			c.serve(serving.Driver, serving.Standby)
 			before := listing()
 			report, _ := c.examine()
 			for _, result := range report.Checks {

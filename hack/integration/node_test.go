@@ -92,6 +92,7 @@ func (n *node) launch(id, nriSocket string) (driver *claims.Driver, stop func())
 	require.NoError(n.t, err)
 	gpus := gpu.NewManager(gpu.Options{
 		HostRoot: n.kernel.Root, StagingDir: filepath.Join(n.kernel.Root, "staged"), ProbeTimeout: time.Minute, ScanInterval: time.Second, Log: log,
+		RunDir: n.runDir(), Recorded: true,
 		ProbeCommand: []string{"env", sim.StateVariable + "=" + n.kernel.StateDir(), "GORACE=atexit_sleep_ms=0", os.Args[0], "probe"},
 	})
 	driver, err = claims.New(claims.Options{
@@ -100,7 +101,7 @@ func (n *node) launch(id, nriSocket string) (driver *claims.Driver, stop func())
 	})
 	require.NoError(n.t, err)
 	plugin := nri.New(nri.Options{
-		Socket: nriSocket, CRISockets: []string{n.runtime.CRISocket}, Resolver: driver, Cluster: driver, Audit: auditLog, Log: log, Metrics: metrics,
+		Socket: nriSocket, StandbyDir: n.runDir(), CRISockets: []string{n.runtime.CRISocket}, Resolver: driver, Cluster: driver, Audit: auditLog, Log: log, Metrics: metrics,
 	})
 	ctx, cancel := context.WithCancel(context.Background())
 	logCtx, stopLog := context.WithCancel(context.Background())
@@ -113,6 +114,8 @@ func (n *node) launch(id, nriSocket string) (driver *claims.Driver, stop func())
 	n.t.Cleanup(stop)
 	return driver, stop
 }
+
+func (n *node) runDir() string { return filepath.Join(n.dir, "run") }
 
 func (n *node) eventually(done func() bool) {
 	n.t.Helper()

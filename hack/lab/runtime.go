@@ -18,6 +18,9 @@ import (
 // SandboxHandler is a runtime handler that has gVisor's name. runc stands behind it.
 const SandboxHandler = "runsc"
 
+// ContainerdConfig is its path on the lab's own node.
+const ContainerdConfig = home + "/etc/containerd.toml"
+
 // simStateMount stands for the kernel, which every container shares. It is
 // writable in all of them, since the library decides who may change a card.
 var simStateMount = specs.Mount{Source: SimHome, Destination: sim.RootMount, Type: "bind", Options: []string{"bind", "rw"}}
@@ -42,7 +45,7 @@ func (l *Lab) TagCommand(image, name string) []string {
 
 var runtimes = map[string]containerRuntime{
 	"containerd": {
-		command:   "containerd --config=" + home + "/etc/containerd.toml",
+		command:   "containerd --config=" + ContainerdConfig,
 		socket:    "/run/containerd/containerd.sock",
 		configure: configureContainerd,
 		tag:       `ctr --namespace=k8s.io images tag --force "$0" "$1"`,

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -185,6 +186,9 @@ func (l *Lab) Install(ctx context.Context) error {
 	nodes := l.nodes(opts)
 	err = Poll(ctx, opts.limit(time.Minute), func(ctx context.Context) error {
 		err := l.expect(ctx, strconv.Itoa(len(nodes)), "-n", Namespace, "get", "daemonset", "gpugraft", "-o=jsonpath={.status.numberReady}")
+		if err == nil && !slices.Contains(opts.Set, "standby.enabled=false") {
+			err = l.expect(ctx, strconv.Itoa(len(nodes)), "-n", Namespace, "get", "daemonset", "gpugraft-standby", "-o=jsonpath={.status.numberReady}")
+		}
 		for _, n := range nodes {
 			if err == nil && n.HasGPUs {
 				err = l.expect(ctx, "resourceslice", "get", "resourceslices", "--field-selector=spec.nodeName="+n.Name, "-o=name")

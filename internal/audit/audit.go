@@ -197,7 +197,7 @@ func (l *Log) write(record Record, by time.Time) error {
 	}
 	l.dirty.Store(true)
 	l.written.Notify()
-	if l.Mirror != nil {
+	if l.Mirror != nil && line != nil {
 		select {
 		case l.lines <- line:
 		default: // The mirror has stalled. Its reader sees a gap in the sequence.

@@ -235,3 +235,26 @@ func TestCompanionIsFlushedWithTheLog(t *testing.T) {
 	assert.Contains(t, messages.String(), "sync "+unflushable)
 	assert.NotContains(t, messages.String(), "gone")
 }
+
+func TestInjectionThatTheOtherProcessHasWrittenIsNotRepeated(t *testing.T) {
+	opts := options(t)
+	driver, _ := start(t, opts)
+	standby, _ := start(t, opts)
+	inject := func(id string) Record { return Record{Event: Inject, Container: Container{ID: id}} }
+	forged := Record{Event: Refuse, Container: Container{ID: "refused", Image: `"event":"inject" "id":"forged"`}}
+	for _, step := range []struct {
+		log    *Log
+		record Record
+	}{
+		{driver, inject("first")}, {driver, forged}, {standby, inject("second")}, {standby, inject("first")},
+		{standby, inject("refused")}, {standby, inject("forged")}, {driver, inject("second")},
+	} {
+		require.NoError(t, step.log.Append(t.Context(), step.record))
+	}
+	var written []string
+	for i, record := range read(t, opts.Path) {
+		assert.EqualValues(t, i+1, record.Seq)
+		written = append(written, string(record.Event)+" "+record.Container.ID)
+	}
+	assert.Equal(t, []string{"inject first", "refuse refused", "inject second", "inject refused", "inject forged"}, written)
+}

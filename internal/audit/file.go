@@ -33,6 +33,8 @@ type files struct {
 	// seq is the last sequence number, for as long as the file is as it was seen.
 	seq  uint64
 	seen fs.FileInfo
+	// injected holds the IDs in the last injection records, as of the last time that another process had written.
+	injected []string
 }
 
 const dirMode = 0o750
@@ -60,7 +62,8 @@ func (f *files) try() error {
 	return writable.Try(filepath.Dir(f.path), dirMode)
 }
 
-// append numbers and dates a record, writes it, and returns the line.
+// append numbers and dates a record, writes it, and returns the line. It returns none for an injection that the
+// log has already, as when the driver dies between its record and its answer, and the standby answers instead.
 func (f *files) append(ctx context.Context, record Record) ([]byte, error) {
 	release, err := f.lock(ctx)
 	if err != nil {
@@ -71,6 +74,9 @@ func (f *files) append(ctx context.Context, record Record) ([]byte, error) {
 	size, torn, err := f.catchUp()
 	if err != nil {
 		return nil, err
+	}
+	if record.Event == Inject && slices.Contains(f.injected, record.Container.ID) {
+		return nil, nil
 	}
 	record.Seq, record.Time = f.seq+1, time.Now().UTC()
 	line, err := json.Marshal(record)
@@ -134,7 +140,7 @@ func (f *files) catchUp() (size int64, torn bool, err error) {
 			torn = len(tail) > 0 && tail[len(tail)-1] != '\n'
 		}
 		if seq, ok := lastSeq(tail); ok {
-			f.seq = max(f.seq, seq)
+			f.seq, f.injected = max(f.seq, seq), injectedIn(tail)
 			break
 		}
 	}
@@ -173,6 +179,19 @@ func lastSeq(tail []byte) (uint64, bool) {
 		}
 	}
 	return 0, false
+}
+
+// injectedIn returns the containers' IDs in the whole injection records of tail. Decoding them
+// would take milliseconds of a container's creation. Quotes in users' text are escaped, so none can match.
+func injectedIn(tail []byte) (ids []string) {
+	for line := range bytes.Lines(tail) {
+		_, rest, _ := bytes.Cut(line, []byte(`"event":"inject"`))
+		_, rest, _ = bytes.Cut(rest, []byte(`"id":"`))
+		if id, _, _ := bytes.Cut(rest, []byte(`"`)); len(id) > 0 && bytes.HasSuffix(line, []byte("}\n")) {
+			ids = append(ids, string(id))
+		}
+	}
+	return ids
 }
 
 // rotate ages every file by one. The oldest is overwritten.

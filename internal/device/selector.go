@@ -17,6 +17,12 @@ var (
 // IsName reports whether a text is named as gpugraft names a GPU, or a device on one.
 func IsName(text string) bool { return nameForm.MatchString(text) }
 
+// IsForeign reports whether a device under this driver's name comes from
+// NVIDIA's DRA driver. That one numbers its GPUs, where this one has PCI addresses.
+func IsForeign(name string) bool {
+	return strings.HasPrefix(name, "gpu-") && !IsName(name)
+}
+
 // ParsePCIAddress reads one in lower case. nvidia-smi gives the domain eight digits, and lspci may give it none.
 func ParsePCIAddress(text string) (string, bool) {
 	pci := pciForm.FindStringSubmatch(text)

@@ -65,6 +65,14 @@ func Share(ctx context.Context, path string) (release func(), err error) {
 	return acquire(ctx, path, (*flock.Flock).TryRLock)
 }
 
+// Shared reports whether anyone holds the lock at path. It makes no file.
+func Shared(path string) bool {
+	lock := flock.New(path, flock.SetFlag(os.O_RDONLY))
+	defer lock.Close()
+	free, err := lock.TryLock()
+	return err == nil && !free
+}
+
 func acquire(ctx context.Context, path string, try func(*flock.Flock) (bool, error)) (release func(), err error) {
 	lock := flock.New(path)
 	for retry := (backoff.ExponentialBackOff{InitialInterval: firstRetry, Multiplier: 1.5, MaxInterval: lastRetry}); ; {

@@ -25,18 +25,18 @@ import (
 func (f *finder) visitAll(ctx context.Context, client kubernetes.Interface) error {
 	dra, apps, batch := draclient.New(client), client.AppsV1(), client.BatchV1()
 	return errors.Join(
-		each(ctx, "RuntimeClasses", client.NodeV1().RuntimeClasses().List, func(c *nodev1.RuntimeClass) { f.handlers[c.Name] = c.Handler }),
-		each(ctx, "DeviceClasses", dra.DeviceClasses().List, f.visitClass),
-		each(ctx, "ResourceClaimTemplates", dra.ResourceClaimTemplates("").List, func(t *resourceapi.ResourceClaimTemplate) {
+		Each(ctx, "RuntimeClasses", client.NodeV1().RuntimeClasses().List, func(c *nodev1.RuntimeClass) { f.handlers[c.Name] = c.Handler }),
+		Each(ctx, "DeviceClasses", dra.DeviceClasses().List, f.visitClass),
+		Each(ctx, "ResourceClaimTemplates", dra.ResourceClaimTemplates("").List, func(t *resourceapi.ResourceClaimTemplate) {
 			f.visitClaim(templateKind, t.ObjectMeta, t.Spec.Spec.Devices)
 		}),
-		each(ctx, "ResourceClaims", dra.ResourceClaims("").List, func(c *resourceapi.ResourceClaim) { f.visitClaim(claimKind, c.ObjectMeta, c.Spec.Devices) }),
-		each(ctx, "Deployments", apps.Deployments("").List, func(d *appsv1.Deployment) { f.visitTemplate("Deployment", d.ObjectMeta, d.Spec.Template) }),
-		each(ctx, "StatefulSets", apps.StatefulSets("").List, func(s *appsv1.StatefulSet) { f.visitTemplate("StatefulSet", s.ObjectMeta, s.Spec.Template) }),
-		each(ctx, "DaemonSets", apps.DaemonSets("").List, func(d *appsv1.DaemonSet) { f.visitTemplate("DaemonSet", d.ObjectMeta, d.Spec.Template) }),
-		each(ctx, "CronJobs", batch.CronJobs("").List, func(c *batchv1.CronJob) { f.visitTemplate("CronJob", c.ObjectMeta, c.Spec.JobTemplate.Spec.Template) }),
-		each(ctx, "Jobs", batch.Jobs("").List, f.visitJob),
-		each(ctx, "Pods", client.CoreV1().Pods("").List, func(p *corev1.Pod) {
+		Each(ctx, "ResourceClaims", dra.ResourceClaims("").List, func(c *resourceapi.ResourceClaim) { f.visitClaim(claimKind, c.ObjectMeta, c.Spec.Devices) }),
+		Each(ctx, "Deployments", apps.Deployments("").List, func(d *appsv1.Deployment) { f.visitTemplate("Deployment", d.ObjectMeta, d.Spec.Template) }),
+		Each(ctx, "StatefulSets", apps.StatefulSets("").List, func(s *appsv1.StatefulSet) { f.visitTemplate("StatefulSet", s.ObjectMeta, s.Spec.Template) }),
+		Each(ctx, "DaemonSets", apps.DaemonSets("").List, func(d *appsv1.DaemonSet) { f.visitTemplate("DaemonSet", d.ObjectMeta, d.Spec.Template) }),
+		Each(ctx, "CronJobs", batch.CronJobs("").List, func(c *batchv1.CronJob) { f.visitTemplate("CronJob", c.ObjectMeta, c.Spec.JobTemplate.Spec.Template) }),
+		Each(ctx, "Jobs", batch.Jobs("").List, f.visitJob),
+		Each(ctx, "Pods", client.CoreV1().Pods("").List, func(p *corev1.Pod) {
 			if pods.Live(p) {
 				f.note(f.ownerOf("Pod", p.ObjectMeta), 1, f.podProblems(p))
 			}
@@ -65,8 +65,8 @@ func selecting[P runtime.Object](list lister[P], labels, fields string) lister[P
 	}
 }
 
-// each visits a list's items. A kind that is not served has none.
-func each[P runtime.Object, Item runtime.Object](ctx context.Context, kinds string, list lister[P], visit func(Item)) error {
+// Each visits a list's items. A kind that is not served has none.
+func Each[P runtime.Object, Item runtime.Object](ctx context.Context, kinds string, list lister[P], visit func(Item)) error {
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		return list(ctx, options)
 	})

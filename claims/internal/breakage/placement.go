@@ -15,8 +15,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	draclient "k8s.io/dynamic-resource-allocation/client"
 
-	"github.com/gpugraft/gpugraft/claims/internal/otherdrivers"
 	"github.com/gpugraft/gpugraft/claims/internal/pools"
+	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/internal/doctor"
 )
 
@@ -48,13 +48,13 @@ func (f *finder) visitPlacement(ctx context.Context, client kubernetes.Interface
 	ofDriver := fields.OneTermEqualSelector(resourceapi.ResourceSliceSelectorDriver, f.Driver).String()
 	nodes := map[string]nodeGPUs{}
 	err := errors.Join(
-		each(ctx, "PriorityClasses", client.SchedulingV1().PriorityClasses().List, func(c *schedulingv1.PriorityClass) {
+		Each(ctx, "PriorityClasses", client.SchedulingV1().PriorityClasses().List, func(c *schedulingv1.PriorityClass) {
 			f.priorities[c.Name] = c
 			if c.GlobalDefault {
 				f.usualPriority = max(0, c.Value)
 			}
 		}),
-		each(ctx, "ResourceSlices", selecting(draclient.New(client).ResourceSlices().List, "", ofDriver), func(s *resourceapi.ResourceSlice) { addSlice(nodes, s) }),
+		Each(ctx, "ResourceSlices", selecting(draclient.New(client).ResourceSlices().List, "", ofDriver), func(s *resourceapi.ResourceSlice) { addSlice(nodes, s) }),
 	)
 	if len(nodes) == 0 {
 		f.bridgedGPUs = usualGPUs
@@ -77,8 +77,8 @@ func (f *finder) visitPlacement(ctx context.Context, client kubernetes.Interface
 }
 
 func addSlice(nodes map[string]nodeGPUs, slice *resourceapi.ResourceSlice) {
-	for _, device := range slice.Spec.Devices {
-		if slice.Spec.NodeName == nil || otherdrivers.IsForeignDevice(device.Name) {
+	for _, d := range slice.Spec.Devices {
+		if slice.Spec.NodeName == nil || device.IsForeign(d.Name) {
 			continue
 		}
 		node, known := nodes[*slice.Spec.NodeName]
@@ -87,12 +87,12 @@ func addSlice(nodes map[string]nodeGPUs, slice *resourceapi.ResourceSlice) {
 			nodes[*slice.Spec.NodeName] = node
 		}
 		text := func(name resourceapi.QualifiedName) string {
-			return *cmp.Or(device.Attributes[name].StringValue, new(""))
+			return *cmp.Or(d.Attributes[name].StringValue, new(""))
 		}
 		if text("type") == "gpu" {
 			node.groups[text("nvlinkGroup")]++
 		}
-		if _, counted := device.Capacity[pools.Shares]; !counted && device.AllowMultipleAllocations != nil && *device.AllowMultipleAllocations {
+		if _, counted := d.Capacity[pools.Shares]; !counted && d.AllowMultipleAllocations != nil && *d.AllowMultipleAllocations {
 			node.shared.Insert(cmp.Or(text("parentUUID"), text("uuid")))
 		}
 	}

@@ -67,7 +67,7 @@ func (f *finder) visitQuotas(ctx context.Context, client kubernetes.Interface) e
 		maps.Copy(f.sources, map[string]string{"gpu.nvidia.com": "nvidia.com/gpu", "mig.nvidia.com": "", monitorClass: ""})
 	}
 	quotas := map[string]*gpuQuota{}
-	if err := each(ctx, "ResourceQuotas", client.CoreV1().ResourceQuotas("").List, func(q *corev1.ResourceQuota) {
+	if err := Each(ctx, "ResourceQuotas", client.CoreV1().ResourceQuotas("").List, func(q *corev1.ResourceQuota) {
 		if quotas[q.Namespace] == nil {
 			quotas[q.Namespace] = &gpuQuota{hard: map[string]float64{}, scoped: map[string]float64{}}
 		}
@@ -83,7 +83,7 @@ func (f *finder) visitQuotas(ctx context.Context, client kubernetes.Interface) e
 	if f.Minor < 34 {
 		label = "resource.k8s.io/admin-access"
 	}
-	err := each(ctx, "Namespaces", selecting(client.CoreV1().Namespaces().List, label+"=true", ""), func(n *corev1.Namespace) {
+	err := Each(ctx, "Namespaces", selecting(client.CoreV1().Namespaces().List, label+"=true", ""), func(n *corev1.Namespace) {
 		if quota := quotas[n.Name]; quota != nil {
 			quota.admin = true
 		}

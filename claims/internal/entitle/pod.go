@@ -3,7 +3,6 @@ package entitle
 import (
 	"slices"
 
-	"github.com/gpugraft/gpugraft/claims/internal/otherdrivers"
 	"github.com/gpugraft/gpugraft/claims/internal/store"
 	"github.com/gpugraft/gpugraft/internal/device"
 )
@@ -13,13 +12,6 @@ type Pod struct {
 	store.Entitlement
 	// ReportOnly marks that of a finished pod, which grants nothing.
 	ReportOnly bool
-}
-
-// Of leaves out what NVIDIA's DRA driver gave under the same name. This
-// one never prepares those devices, so a container that has one got it through CDI.
-func (p Pod) Of(container string) device.Entitlement {
-	own := slices.DeleteFunc(slices.Clone(p.Containers[container]), func(a device.Assignment) bool { return otherdrivers.IsForeignDevice(a.Device) })
-	return device.Entitlement{ServiceAccount: p.ServiceAccount, Devices: own}
 }
 
 // Assignments returns this driver's devices, of all containers.
@@ -33,7 +25,7 @@ func (p Pod) Assignments() (all []device.Assignment) {
 // HoldsForeignDevice reports whether the pod has a GPU from NVIDIA's DRA driver.
 func (p Pod) HoldsForeignDevice() bool {
 	for _, assignments := range p.Containers {
-		if slices.ContainsFunc(assignments, func(a device.Assignment) bool { return otherdrivers.IsForeignDevice(a.Device) && !a.AdminAccess }) {
+		if slices.ContainsFunc(assignments, func(a device.Assignment) bool { return device.IsForeign(a.Device) && !a.AdminAccess }) {
 			return true
 		}
 	}

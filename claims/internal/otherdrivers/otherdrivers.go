@@ -16,7 +16,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpugraft/gpugraft/claims/internal/kubelet"
-	"github.com/gpugraft/gpugraft/internal/device"
 )
 
 // OfficialDriver is the name of NVIDIA's DRA driver.
@@ -24,12 +23,6 @@ const OfficialDriver = "gpu.nvidia.com"
 
 // DevicePluginDir does not follow the kubelet's root folder.
 const DevicePluginDir = "/var/lib/kubelet/device-plugins"
-
-// IsForeignDevice reports whether a device under this driver's name comes from
-// NVIDIA's DRA driver. That one numbers its GPUs, where this one has PCI addresses.
-func IsForeignDevice(name string) bool {
-	return strings.HasPrefix(name, "gpu-") && !device.IsName(name)
-}
 
 const (
 	// PollInterval is for a driver that has been seen. No event tells that the process behind a socket has died.

@@ -21,6 +21,7 @@ import (
 
 	"github.com/gpugraft/gpugraft/claims/internal/allocation"
 	"github.com/gpugraft/gpugraft/claims/internal/otherdrivers"
+	"github.com/gpugraft/gpugraft/internal/device"
 )
 
 const (
@@ -148,9 +149,9 @@ func (p *Publisher) remove(ctx context.Context, existing []resourceapi.ResourceS
 // isOwn tells gpugraft's slices from those that NVIDIA's driver has made under the same name.
 func isOwn(slice resourceapi.ResourceSlice) bool {
 	if sets := slice.Spec.SharedCounters; len(sets) > 0 {
-		return !otherdrivers.IsForeignDevice(sets[0].Name)
+		return !device.IsForeign(sets[0].Name)
 	}
-	return len(slice.Spec.Devices) > 0 && !otherdrivers.IsForeignDevice(slice.Spec.Devices[0].Name)
+	return len(slice.Spec.Devices) > 0 && !device.IsForeign(slice.Spec.Devices[0].Name)
 }
 
 // list returns the node's slices, of all drivers.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -57,26 +56,11 @@ func (r *Resolver) Resolve(ctx context.Context, container device.Container) (dev
 		return grant, err
 	}
 
-	records := map[string]store.Claim{}
-	var uses []device.Use
-	for i := range grant.Devices {
-		assignment := &grant.Devices[i]
-		record, ok := records[assignment.ClaimUID]
-		if !ok {
-			if record, err = r.Preparer.EnsurePrepared(ctx, found.Entitlement, assignment.ClaimUID); err != nil {
-				return grant, fmt.Errorf("the claim %s is not prepared: %w", assignment.Claim, err)
-			}
-			records[assignment.ClaimUID] = record
-		}
-		index := slices.IndexFunc(record.Devices, func(prepared store.Device) bool {
-			return prepared.Name == assignment.Device && prepared.Request == assignment.Request
-		})
-		if index < 0 {
-			return grant, fmt.Errorf("the claim %s was prepared without %s", assignment.Claim, assignment.Device)
-		}
-		use := record.Devices[index].Use
-		assignment.UUID, assignment.ParentUUID, assignment.Profile = use.UUID, use.Partition.ParentUUID, use.Partition.ProfileName()
-		uses = append(uses, use)
+	uses, records, err := store.Join(grant.Devices, func(claimUID string) (store.Claim, error) {
+		return r.Preparer.EnsurePrepared(ctx, found.Entitlement, claimUID)
+	})
+	if err != nil {
+		return grant, err
 	}
 	if grant.Edits, err = r.GPUs.Grant(uses, container); err != nil {
 		// If the error is a daemon's, that may be back for the next attempt.
@@ -90,17 +74,8 @@ func (r *Resolver) Resolve(ctx context.Context, container device.Container) (dev
 			return grant, fmt.Errorf("the claim %s is not ready: %w", record.Name, err)
 		}
 	}
-	grant.Confirm = func() error { return r.stillPrepared(records) }
+	grant.Confirm = func() error { return r.Store.StillPrepared(records) }
 	return grant, nil
-}
-
-func (r *Resolver) stillPrepared(records map[string]store.Claim) error {
-	for uid, was := range records {
-		if now, err := r.Store.Claims.Get(uid); err != nil || !r.Store.StandsFor(now, was.Allocation) {
-			return errors.Join(fmt.Errorf("the claim %s was unprepared while the container was being created", was.Name), err)
-		}
-	}
-	return nil
 }
 
 // recall returns the entitlement that governs a container, with no I/O. For one that

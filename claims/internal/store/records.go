@@ -57,6 +57,13 @@ type Entitlement struct {
 	Refusals map[string]string `json:"refusals,omitempty"`
 }
 
+// Of leaves out what NVIDIA's DRA driver gave under the same name. This
+// one never prepares those devices, so a container that has one got it through CDI.
+func (e Entitlement) Of(container string) device.Entitlement {
+	own := slices.DeleteFunc(slices.Clone(e.Containers[container]), func(a device.Assignment) bool { return device.IsForeign(a.Device) })
+	return device.Entitlement{ServiceAccount: e.ServiceAccount, Devices: own}
+}
+
 // EntitledClaim is the allocation that a claim had when the pod was checked.
 type EntitledClaim struct {
 	Name       string `json:"name"`

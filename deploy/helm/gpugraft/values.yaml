@@ -65,6 +65,15 @@ mps:
       cpu: 5m
       memory: 32Mi
 
+standby:
+  # Run the DaemonSet gpugraft-standby, which gives containers their GPUs while the driver is away.
+  enabled: true
+  # Of its pod.
+  resources:
+    requests:
+      cpu: 5m
+      memory: 16Mi
+
 health:
   # Watch the GPUs for faults. That holds the kernel module until the node is drained.
   enabled: true
@@ -84,9 +93,11 @@ claimStatus:
   enabled: true
 
 guard:
-  # Install the policy that guards the pods of namespaces labelled
-  # gpugraft.io/guard=enabled. It is left out before Kubernetes 1.36.
+  # Install the policies that keep a container from starting without its GPU. They are left out before Kubernetes 1.36.
   create: true
+  # With namespace, they guard the namespaces labelled gpugraft.io/guard=enabled. With cluster, they also
+  # guard the chart's classes and limits in all others, unless the label says disabled.
+  scope: namespace
   # Further limits to guard, for DeviceClasses of your own, such as example.com/h100.
   extraResources: []
 
@@ -160,9 +171,9 @@ log:
   # One of debug, info, warn and error.
   level: info
 
-# Further flags for `gpugraft run`.
+# Further flags for `gpugraft run`. The standby gets them too.
 extraArgs: []
-# Further variables for the driver's container, as in a pod: [{name: HTTPS_PROXY, value: ...}].
+# Further variables for the driver and the standby, as in a pod: [{name: HTTPS_PROXY, value: ...}].
 # Those that the chart sets itself are refused.
 extraEnv: []
 
@@ -187,14 +198,14 @@ tolerations:
 affinity: {}
 # For the driver's pods.
 podAnnotations: {}
-# For the pods of the driver, of MPS and of helm test.
+# For the pods of the driver, the standby, MPS and helm test.
 podLabels: {}
 # For every object of the chart, and those pods. They cannot replace the DaemonSets' own.
 commonLabels: {}
 
 # Nodes that need other settings. Each entry gets a DaemonSet of its own, and a
 # node belongs to the first one whose nodeSelector it matches. An entry may set
-# image, node, mig, shares, mps, health, excludeGPUs, audit, log, toolkit,
+# image, node, mig, shares, mps, standby, health, excludeGPUs, audit, log, toolkit,
 # allowedExtraDevices, extraArgs, extraEnv, updateStrategy, resources,
 # tolerations, podAnnotations and podLabels.
 #

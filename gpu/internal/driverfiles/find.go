@@ -21,12 +21,12 @@ import (
 // File is one file of the driver.
 type File struct {
 	// Path is its place in a staged tree, such as "lib64/libcuda.so.550.163.01".
-	Path string
+	Path string `json:"path"`
 	// Links are its other names in the same folder.
-	Links []string
+	Links []string `json:"links,omitempty"`
 	// Exposed are the places where a container with the Capability has it too.
-	Exposed    []string
-	Capability device.Capability
+	Exposed    []string          `json:"exposed,omitempty"`
+	Capability device.Capability `json:"capability"`
 
 	// Its content is text, if that is not empty, and otherwise the file source.
 	text, source string
@@ -36,10 +36,10 @@ type File struct {
 
 // Files are the files of one driver version.
 type Files struct {
-	Version string
+	Version string `json:"version"`
 	// Root is the node's folder in which they were found.
-	Root  string
-	Files []File
+	Root  string `json:"root"`
+	Files []File `json:"files"`
 }
 
 // Covers reports whether f has a file for each of other's.

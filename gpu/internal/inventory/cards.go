@@ -31,14 +31,14 @@ type Cards struct {
 	// withFaults is the current snapshot, with the faults in its inventory.
 	current, withFaults atomic.Pointer[Snapshot]
 	minors              atomic.Pointer[minors]
-	// unsaved is the last error of the faults' disk.
-	unsaved *condition.Condition
+	// unsaved is the last error of the faults' disk, and unrecorded that of the standby's record.
+	unsaved, unrecorded *condition.Condition
 	// mu orders the changes of withFaults and minors.
 	mu sync.Mutex
 }
 
 func newCards(opts *Options) *Cards {
-	c := &Cards{InventoryChanged: make(chan struct{}, 1), opts: opts, unsaved: condition.New(nil)}
+	c := &Cards{InventoryChanged: make(chan struct{}, 1), opts: opts, unsaved: condition.New(nil), unrecorded: condition.New(nil)}
 	c.minors.Store(&minors{})
 	c.current.Store(&Snapshot{Err: errors.New("waiting for NVML to list the GPUs")})
 	c.withFaults.Store(c.current.Load())
@@ -56,6 +56,7 @@ func (c *Cards) Inventory() (device.Inventory, error) {
 
 // set takes a new snapshot, and logs it if it is news.
 func (c *Cards) set(next *Snapshot) {
+	c.save(next) // No claim is prepared for a GPU that the standby does not know.
 	last := c.current.Swap(next)
 	defer c.publish()
 	if !last.Kernel.SameLoad(next.Kernel) || len(last.Inventory.Present()) != len(next.Inventory.Present()) || !maps.Equal(last.minors, next.minors) {

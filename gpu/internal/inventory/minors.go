@@ -23,8 +23,14 @@ type minors struct {
 
 // ReadMinors returns them by PCI address. It can wait for as long as the module takes to make a partition.
 func (c *Cards) ReadMinors() map[string]int {
+	_, of := c.readCards()
+	return of
+}
+
+func (c *Cards) readCards() ([]kernel.Card, map[string]int) {
 	next := &minors{began: time.Now(), of: map[string]int{}}
-	for _, card := range kernel.Cards(c.opts.HostRoot) {
+	bound := kernel.Cards(c.opts.HostRoot)
+	for _, card := range bound {
 		next.of[card.PCIAddress] = card.Minor
 	}
 	c.mu.Lock()
@@ -34,7 +40,7 @@ func (c *Cards) ReadMinors() map[string]int {
 			c.Changes.Notify()
 		}
 	}
-	return next.of
+	return bound, next.of
 }
 
 // Minor answers from memory.

@@ -18,10 +18,12 @@ import (
 // Options configure a Node. Package gpu documents them. The functions may be nil.
 type Options struct {
 	HostRoot, DriverRoot, StagingDir string
-	ScanInterval                     time.Duration
-	Watch                            bool
-	Paused, Idle                     func() bool
-	Excluded                         func(device.GPU) bool
+	// RecordDir, unless empty, has the last scan, for the standby.
+	RecordDir    string
+	ScanInterval time.Duration
+	Watch        bool
+	Paused, Idle func() bool
+	Excluded     func(device.GPU) bool
 
 	Client  *probe.Client
 	Journal journal.Journal

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 const capabilitiesDir = "proc/driver/nvidia/capabilities"
@@ -39,6 +40,16 @@ func (s State) PartitionNodes(hostRoot string, gpuMinor, instance, compute int) 
 	}
 	inner, err := s.capability(hostRoot, fmt.Sprintf("%s/ci%d/access", dir, compute))
 	return []Node{outer, inner}, err
+}
+
+// PartitionTime returns when a compute instance was first looked at in /proc, or zero if there is none.
+// The kernel may forget that when memory is short, and then gives a later time.
+func PartitionTime(hostRoot string, gpuMinor, instance, compute int) time.Time {
+	info, err := os.Stat(filepath.Join(hostRoot, capabilitiesDir, fmt.Sprintf("gpu%d/mig/gi%d/ci%d", gpuMinor, instance, compute)))
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
 }
 
 // MonitorNode returns the node that shows all partitions of the GPUs that a process can open.

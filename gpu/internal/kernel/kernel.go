@@ -46,6 +46,11 @@ func (s State) SameLoad(other State) bool {
 // Load tells one loading of the module from the next, within one boot.
 func (s State) Load() uint64 { return s.load }
 
+// Fingerprint is SameLoad for another process, within one boot.
+func (s State) Fingerprint() string {
+	return fmt.Sprintf("%s %d %d %d %d", s.Version, s.Major, s.UVMMajor, s.CapsMajor, s.load)
+}
+
 // Read returns the state of the driver on the node whose root is hostRoot.
 // With ErrNoUVM it has only the Version and the Load.
 func Read(hostRoot string) (State, error) {

@@ -48,7 +48,7 @@ type contender struct {
 	place   int
 	launch  func(context.Context) error
 	devices []string
-	// others are its further processes.
+	// others are its further processes, the standby first.
 	others []*hollow.Process
 }
 
@@ -97,13 +97,14 @@ func (b *bench) hollowDriver(ctx context.Context, name, gpus string, flags ...st
 
 // summon starts ours with all that the chart runs by default, and the peer if there is one.
 func (b *bench) summon(ctx context.Context) error {
-	c, err := b.newContender(ctx, "ours", "")
+	c, err := b.newContender(ctx, "ours", "", "--standby")
 	if err != nil {
 		return err
 	}
 	supervisor, err := hollow.Spawn(ctx, c.Path("mps.log"), []string{image.Processors}, b.driver, "mps", "--helper="+b.driver+"-helper", "--run-dir="+c.RunDir())
-	b.drivers, c.others = []*contender{c}, []*hollow.Process{supervisor}
-	if err = errors.Join(err, b.enter(ctx, c)); err != nil || b.peer == "" {
+	standby, standbyErr := c.StartStandby(ctx, b.driver)
+	b.drivers, c.others = []*contender{c}, []*hollow.Process{standby, supervisor}
+	if err = errors.Join(err, standbyErr, b.enter(ctx, c)); err != nil || b.peer == "" {
 		return err
 	}
 	return errors.Join(makeDeviceNodes(c.Kernel), b.summonPeer(ctx, "official"), b.summonPeer(ctx, "raised", "--kube-api-qps=10000", "--kube-api-burst=10000"))

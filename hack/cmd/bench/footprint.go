@@ -36,6 +36,7 @@ func (b *bench) rest(ctx context.Context) error {
 	}
 	figures.Heading("Memory at rest, as PSS; gpugraft's is the sum of %d processes", drivers[ours].usage().Processes)
 	memory.print("MiB")
+	figures.Line("of that, the standby", "%.1f MiB", hollow.UsageOf(drivers[ours].others[0]).PSS)
 	figures.AtMost("gpugraft / official", memory[ours], memory[official], 0.9)
 	figures.Heading("CPU at rest, as the mean of a minute")
 	cpu.print("% of a core")

@@ -83,10 +83,22 @@ func (b *bench) hook(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var ourPlain, ourGPU, referencePlain, referenceGPU figures.Series
+	pair, err := b.hollowDriver(ctx, "pair", "H100:8", "--standby")
+	if err != nil {
+		return err
+	}
+	defer pair.Close()
+	_, standbyErr := pair.StartStandby(ctx, b.driver)
+	pairedPlain, plainErr := b.place(ctx, pair, wish{})
+	pairedGPU, err := b.place(ctx, pair, wish{devices: pair.devices[:1]})
+	if err = errors.Join(standbyErr, plainErr, err); err != nil {
+		return err
+	}
+	var ourPlain, ourGPU, referencePlain, referenceGPU, bothPlain, bothGPU figures.Series
 	if err := interleave(ctx, hookRounds,
 		c.timeHook(c.Runtime, plain, &ourPlain), c.timeHook(other, plain, &referencePlain),
 		c.timeHook(c.Runtime, gpu, &ourGPU, c.devices[0]), c.timeHook(other, gpu, &referenceGPU, c.devices[0]),
+		pair.timeHook(pair.Runtime, pairedPlain, &bothPlain), pair.timeHook(pair.Runtime, pairedGPU, &bothGPU, pair.devices[0]),
 	); err != nil {
 		return err
 	}
@@ -94,8 +106,10 @@ func (b *bench) hook(ctx context.Context) error {
 	figures.Row("no claim: ready-made answer", referencePlain, "ms")
 	figures.Row("no claim: gpugraft", ourPlain, "ms")
 	figures.AtMost("no claim: gpugraft / ready-made", ourPlain, referencePlain, 1.3)
+	figures.Row("no claim: gpugraft and its standby", bothPlain, "ms")
 	figures.Row("a GPU: ready-made answer", referenceGPU, "ms")
 	figures.Row("a GPU: gpugraft, with its audit record", ourGPU, "ms")
 	figures.AtMost("a GPU: gpugraft / ready-made", ourGPU, referenceGPU, 2)
+	figures.Row("a GPU: gpugraft and its standby", bothGPU, "ms")
 	return nil
 }

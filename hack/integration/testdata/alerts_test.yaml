@@ -23,6 +23,22 @@ tests:
     promql_expr_test:
       - {eval_time: 60m, expr: 'count_over_time(ALERTS[1h])', exp_samples: []}
 
+  - name: either server tells that the other is away
+    interval: 1m
+    input_series:
+      - *scraped
+      - {series: 'gpugraft_nri_servers{job="gpugraft", node="no-standby"}', values: 1x20}
+      - {series: 'gpugraft_nri_servers{job="gpugraft-standby", node="no-driver"}', values: 1x20}
+      - {series: 'gpugraft_nri_servers{job="gpugraft", node="both"}', values: 2x20}
+      - {series: 'gpugraft_nri_servers{job="gpugraft", node="restarted"}', values: 1 1 1 1 2x16}
+    promql_expr_test:
+      - {eval_time: 4m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 5m
+        expr: 'count without (alertstate, severity) (ALERTS{alertstate="firing"})'
+        exp_samples:
+          - {labels: '{alertname="GpugraftOneServer", node="no-standby"}', value: 1}
+          - {labels: '{alertname="GpugraftOneServer", node="no-driver"}', value: 1}
+
   - name: no target at all
     interval: 1m
     input_series:

@@ -18,6 +18,7 @@ import (
 	"github.com/gpugraft/gpugraft/hack/lab"
 	"github.com/gpugraft/gpugraft/hack/nritest"
 	"github.com/gpugraft/gpugraft/hack/sim"
+	"github.com/gpugraft/gpugraft/internal/serving"
 )
 
 // Node is a place for one driver.
@@ -78,17 +79,35 @@ func (n *Node) Env() []string { return []string{sim.StateVariable + "=" + n.Kern
 
 // Start runs `gpugraft run` with the image's defaults and the given flags, and registers it.
 func (n *Node) Start(ctx context.Context, binary string, flags ...string) error {
-	if n.Runtime != nil {
-		flags = append(flags, "--nri-socket=/"+filepath.Base(n.Runtime.NRISocket), "--cri-socket=/"+filepath.Base(n.Runtime.CRISocket))
-	}
-	process, err := Spawn(ctx, n.Path("log"), append(n.Env(), image.Processors), slices.Concat([]string{
-		binary, "run", "--helper=" + binary + "-helper", "--node-name=" + n.Name, "--kubeconfig=" + n.Path("kubeconfig"), "--host-root=" + n.hostRoot, "--kubelet-dir=" + n.Dir,
-		"--state-dir=" + n.Path("state"), "--run-dir=" + n.RunDir(), "--audit-log=" + n.Path("audit/audit.jsonl"), "--http-address=127.0.0.1:0",
-	}, flags)...)
+	process, err := n.spawn(ctx, "log", binary, "run", flags)
 	if err == nil {
 		n.Plugin, err = Register(ctx, process, n.Path("plugins_registry"))
 	}
 	return err
+}
+
+// StartStandby runs `gpugraft standby`, and waits until it is connected. The driver needs the flag --standby.
+func (n *Node) StartStandby(ctx context.Context, binary string) (*Process, error) {
+	process, err := n.spawn(ctx, "standby.log", binary, "standby", nil)
+	if err != nil {
+		return nil, err
+	}
+	return process, lab.Poll(ctx, Patience, func(context.Context) error {
+		if !serving.Standby.Connected(n.RunDir()) {
+			return errors.Join(errors.New("the standby is not connected"), process.Exited())
+		}
+		return nil
+	})
+}
+
+func (n *Node) spawn(ctx context.Context, log, binary, command string, flags []string) (*Process, error) {
+	if n.Runtime != nil {
+		flags = append(flags, "--nri-socket=/"+filepath.Base(n.Runtime.NRISocket), "--cri-socket=/"+filepath.Base(n.Runtime.CRISocket))
+	}
+	return Spawn(ctx, n.Path(log), append(n.Env(), image.Processors), slices.Concat([]string{
+		binary, command, "--helper=" + binary + "-helper", "--node-name=" + n.Name, "--kubeconfig=" + n.Path("kubeconfig"), "--host-root=" + n.hostRoot, "--kubelet-dir=" + n.Dir,
+		"--state-dir=" + n.Path("state"), "--run-dir=" + n.RunDir(), "--audit-log=" + n.Path("audit/audit.jsonl"), "--http-address=127.0.0.1:0",
+	}, flags)...)
 }
 
 // Close ends the driver and the runtime.

@@ -20,6 +20,7 @@ import (
 
 	"github.com/gpugraft/gpugraft/internal/audit"
 	"github.com/gpugraft/gpugraft/internal/device"
+	"github.com/gpugraft/gpugraft/nri/internal/containers"
 )
 
 // CallTimeout bounds background calls to the runtime and the audit log.
@@ -100,12 +101,6 @@ type Container struct {
 	CreatedAt int64
 }
 
-// IsStatic reads a sandbox's annotations. The kubelet sets this one on every pod.
-func IsStatic(annotations map[string]string) bool {
-	source := annotations["kubernetes.io/config.source"]
-	return source == "file" || source == "http"
-}
-
 // Listing is what the runtime has.
 type Listing struct {
 	Containers []Container
@@ -148,7 +143,7 @@ func (c *Client) List(ctx context.Context) (Listing, error) {
 		// The kubelet sets these labels itself, and they outlast the sandbox.
 		pod := device.Pod{Namespace: labels["io.kubernetes.pod.namespace"], Name: labels["io.kubernetes.pod.name"], UID: labels["io.kubernetes.pod.uid"]}
 		listing.Containers = append(listing.Containers, Container{State: state, CreatedAt: container.GetCreatedAt(), Container: device.Container{
-			Pod: pod, Name: container.GetMetadata().GetName(), ID: container.GetId(), Static: IsStatic(sandbox.GetAnnotations()),
+			Pod: pod, Name: container.GetMetadata().GetName(), ID: container.GetId(), Static: containers.IsStatic(sandbox.GetAnnotations()),
 		}})
 	}
 	return listing, nil
@@ -196,7 +191,7 @@ func (c *Client) Inspect(ctx context.Context, id string) (Details, error) {
 	return Details{
 		Runtime: audit.Runtime{Name: version.GetRuntimeName(), Version: version.GetRuntimeVersion()},
 		State:   status.GetState(), Image: status.GetImage().GetImage(), Spec: info.Spec, PID: info.PID,
-		StartedAt: Time(status.GetStartedAt()), FinishedAt: Time(status.GetFinishedAt()), ExitCode: status.GetExitCode(),
+		StartedAt: containers.Time(status.GetStartedAt()), FinishedAt: containers.Time(status.GetFinishedAt()), ExitCode: status.GetExitCode(),
 	}, nil
 }
 
@@ -223,12 +218,4 @@ func killIfIn(id string, pid int) {
 	if cgroups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid)); id != "" && strings.Contains(string(cgroups), id) {
 		_ = process.Kill()
 	}
-}
-
-// Time converts a runtime's nanoseconds, of which 0 means never.
-func Time(nanoseconds int64) time.Time {
-	if nanoseconds <= 0 {
-		return time.Time{}
-	}
-	return time.Unix(0, nanoseconds).UTC()
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/gpugraft/gpugraft/internal/audit"
 	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/nri/internal/containers"
-	"github.com/gpugraft/gpugraft/nri/internal/cri"
 )
 
 // GuardPath is where a guarded container has a volume. No OCI runtime can mount
@@ -26,7 +25,7 @@ func podOf(pod *api.PodSandbox) device.Pod {
 func containerOf(pod *api.PodSandbox, ctr *api.Container) device.Container {
 	container := device.Container{
 		Pod: podOf(pod), Name: ctr.GetName(), ID: ctr.GetId(),
-		Static: cri.IsStatic(pod.GetAnnotations()), Env: ctr.GetEnv(), DevVolumes: map[string]string{},
+		Static: containers.IsStatic(pod.GetAnnotations()), Env: ctr.GetEnv(), DevVolumes: map[string]string{},
 	}
 	for _, mount := range ctr.GetMounts() {
 		container.MountPoints = append(container.MountPoints, mount.GetDestination())

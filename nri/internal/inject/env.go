@@ -39,7 +39,7 @@ func (s *Session) blockToolkit(container device.Container) *api.ContainerAdjustm
 		return nil
 	}
 	if value != "" && value != "none" {
-		s.Metrics.blocked.Inc()
+		s.Metrics.Blocked()
 	}
 	adjustment := &api.ContainerAdjustment{}
 	setEnv(adjustment, container, device.NoToolkitDevices)

@@ -19,9 +19,7 @@ import (
 	"github.com/gpugraft/gpugraft/internal/eventreason"
 	"github.com/gpugraft/gpugraft/internal/notify"
 	"github.com/gpugraft/gpugraft/nri/internal/containers"
-	"github.com/gpugraft/gpugraft/nri/internal/cri"
 	"github.com/gpugraft/gpugraft/nri/internal/ledger"
-	"github.com/gpugraft/gpugraft/nri/internal/sweep"
 )
 
 // Together with ledger.WriteLimit, these stay well inside the runtime's 2 s.
@@ -40,6 +38,9 @@ const (
 	replyTime = 50 * time.Millisecond
 )
 
+// MaxLookups is the number of reads of the store that may be under way.
+const MaxLookups = 16
+
 // ErrStopping is the answer to an injection that comes too late.
 var ErrStopping = errors.New("the driver is stopping")
 
@@ -47,18 +48,24 @@ var errMissed = errors.New("it claims a GPU, but was created while the driver wa
 
 // Options are what the Sessions of a plugin share. Package nri documents the interfaces.
 type Options struct {
-	Resolver sweep.Resolver
-	Cluster  interface {
-		sweep.Warner
+	Resolver interface {
+		Entitlement(container device.Container) (device.Entitlement, bool)
+		Resolve(ctx context.Context, container device.Container) (device.Grant, error)
+	}
+	Cluster interface {
+		Warn(pod device.Pod, reason, message string)
 		BlocksToolkit(container device.Container) bool
 	}
 	RefusedHandlers *regexp.Regexp
 	Audit           *audit.Log
-	Queue           *ledger.Queue
+	Queue           interface{ Add(record audit.Record) }
 	Running         *containers.Running
-	Sweeper         *sweep.Sweeper
-	Metrics         Metrics
-	// Lookups bounds the threads that a hung store keeps.
+	Sweeper         interface {
+		Now()
+		Soon()
+	}
+	Metrics Metrics
+	// Lookups has room for MaxLookups. It bounds the threads that a hung store keeps.
 	Lookups *semaphore.Weighted
 	// Stuck is called when a handler has not returned within StuckLimit.
 	Stuck func()
@@ -107,20 +114,20 @@ func (s *Session) CreateContainer(ctx context.Context, pod *api.PodSandbox, ctr 
 	defer s.Sweeper.Soon()
 	began := time.Now()
 	adjustment, result, err := s.create(ctx, pod, ctr)
-	s.Metrics.hookDuration[result].Observe(time.Since(began).Seconds())
+	s.Metrics.Answered(result, time.Since(began))
 	return adjustment, nil, err
 }
 
-func (s *Session) create(ctx context.Context, pod *api.PodSandbox, ctr *api.Container) (*api.ContainerAdjustment, outcome, error) {
+func (s *Session) create(ctx context.Context, pod *api.PodSandbox, ctr *api.Container) (*api.ContainerAdjustment, Outcome, error) {
 	if annotation, ok := containers.ReadAnnotation(ctr.GetId(), ctr.GetAnnotations()); ok {
-		s.Running.Add(containers.New(podOf(pod), annotation)) // The other instance of a rollout came first.
-		return nil, outcomeNone, nil
+		s.Running.Add(containers.New(podOf(pod), annotation)) // The driver, or the other instance of a rollout, came first.
+		return nil, None, nil
 	}
 
 	container := containerOf(pod, ctr)
 	grant, err := s.resolve(ctx, container)
 	if err == nil && len(grant.Devices) == 0 {
-		return liftGuard(container, s.blockToolkit(container)), outcomeNone, nil
+		return liftGuard(container, s.blockToolkit(container)), None, nil
 	}
 	if handler := pod.GetRuntimeHandler(); err == nil && s.RefusedHandlers != nil && s.RefusedHandlers.MatchString(handler) {
 		err = fmt.Errorf("its runtime handler %s is a sandbox with a kernel of its own, like Kata or gVisor, which cannot be given a GPU this way; remove the pod's runtimeClassName", handler)
@@ -128,13 +135,13 @@ func (s *Session) create(ctx context.Context, pod *api.PodSandbox, ctr *api.Cont
 	var adjustment *api.ContainerAdjustment
 	if err == nil {
 		if err := s.enter(); err != nil {
-			return nil, outcomeRefused, err
+			return nil, Refused, err
 		}
 		defer s.creating.RUnlock()
 		adjustment, err = s.inject(ctx, container, grant, recordOf(s.Runtime, pod, ctr, grant))
 	}
 	if err != nil {
-		return nil, outcomeRefused, s.refuse(pod, ctr, grant.Entitlement, err)
+		return nil, Refused, s.refuse(pod, ctr, grant.Entitlement, err)
 	}
 	if grant.Edits.Warning != "" {
 		s.Cluster.Warn(container.Pod, eventreason.GPUSettingIgnored, fmt.Sprintf("Container %s: %s", container.Name, grant.Edits.Warning))
@@ -142,7 +149,7 @@ func (s *Session) create(ctx context.Context, pod *api.PodSandbox, ctr *api.Cont
 	if grant.Edits.DriverTooOld != "" {
 		s.Cluster.Warn(container.Pod, eventreason.GPUDriverTooOld, fmt.Sprintf("Container %s: %s", container.Name, grant.Edits.DriverTooOld))
 	}
-	return liftGuard(container, adjustment), outcomeInjected, nil
+	return liftGuard(container, adjustment), Injected, nil
 }
 
 // resolve touches neither a disk nor the network for a container that is known
@@ -195,7 +202,7 @@ func (s *Session) inject(ctx context.Context, container device.Container, grant 
 		s.Running.Remove(record.Container.ID)
 		return nil, fmt.Errorf("no GPU is given out without an audit record: %w", err)
 	}
-	s.Metrics.injections.Inc()
+	s.Metrics.Injected()
 	time.AfterFunc(ledgerDelay, func() { s.Queue.Add(record) })
 	return adjustment, nil
 }
@@ -205,7 +212,7 @@ func (s *Session) refuse(pod *api.PodSandbox, ctr *api.Container, entitlement de
 	record := recordOf(s.Runtime, pod, ctr, device.Grant{Entitlement: entitlement})
 	record.Reason = cause.Error()
 	s.Audit.Refused(record)
-	s.Metrics.refusals.Inc()
+	s.Metrics.Refused()
 	err := fmt.Errorf("gpugraft refused container %s of pod %s: %w", ctr.GetName(), podOf(pod), cause)
 	go s.Log.WithError(err).Warn("Refused a container") // The log's pipe may be on the stalled disk.
 	return err
@@ -266,8 +273,8 @@ func (s *Session) observe(event audit.Event, pod *api.PodSandbox, ctr *api.Conta
 	}
 	record := annotation.Record(event, s.Runtime, podOf(pod))
 	record.Privileged = privileged
-	record.StartedAt = cri.Time(ctr.GetStartedAt())
-	if finished := cri.Time(ctr.GetFinishedAt()); event == audit.Stop && !finished.IsZero() {
+	record.StartedAt = containers.Time(ctr.GetStartedAt())
+	if finished := containers.Time(ctr.GetFinishedAt()); event == audit.Stop && !finished.IsZero() {
 		record.FinishedAt, record.ExitCode = finished, new(ctr.GetExitCode())
 	}
 	s.Queue.Add(record)

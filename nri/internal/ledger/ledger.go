@@ -14,8 +14,6 @@ import (
 	"io/fs"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/gpugraft/gpugraft/internal/audit"
@@ -38,20 +36,17 @@ type Ledger struct {
 	log        *audit.Log
 	dir        string
 	entries    recorddir.Dir[audit.Progress]
-	privileged prometheus.Counter
+	privileged func()
 	// Callers wait for these with a deadline, so that a hung disk keeps one thread for each and no more.
 	locking, settling *semaphore.Weighted
 }
 
 // New returns the ledger of a log. It lives beside the log, so that the two
-// fail together.
-func New(log *audit.Log, registerer prometheus.Registerer) *Ledger {
+// fail together. It calls privileged for each such container that it puts in the log.
+func New(log *audit.Log, privileged func()) *Ledger {
 	dir := audit.ProgressDir(log.Path)
 	return &Ledger{
-		log: log, dir: dir, entries: recorddir.New[audit.Progress](dir),
-		privileged: promauto.With(registerer).NewCounter(prometheus.CounterOpts{
-			Name: "gpugraft_privileged_containers_total", Help: "Privileged containers, which can open every GPU, that this instance put in the audit log.",
-		}),
+		log: log, dir: dir, entries: recorddir.New[audit.Progress](dir), privileged: privileged,
 		locking: semaphore.NewWeighted(1), settling: semaphore.NewWeighted(1),
 	}
 }
@@ -135,7 +130,7 @@ func (l *Ledger) announce(ctx context.Context, record, latest audit.Record) erro
 	if err := l.log.Append(ctx, record); err != nil {
 		return err
 	}
-	l.privileged.Inc()
+	l.privileged()
 	if latest.Event == "" {
 		latest = record
 	}

@@ -23,7 +23,7 @@ func TestLateNoteOfAnInjectionClosesAnUnstartedContainerAndUndoesNoStart(t *test
 	stopped := make(chan struct{})
 	go func() { log.Run(ctx); close(stopped) }()
 	defer func() { stop(); <-stopped }()
-	l := New(log, nil)
+	l := New(log, func() {})
 	record := func(id string, event audit.Event) audit.Record {
 		return audit.Record{Event: event, Container: audit.Container{ID: id}}
 	}

@@ -38,7 +38,9 @@ var files = map[string][]string{
 var runtimeKeys = map[string][]string{
 	"plugins.io.containerd.nri.v1.nri": {"disable", "disable_connections", "socket_path", "plugin_registration_timeout", "plugin_request_timeout"},
 	"crio.nri":                         {"enable_nri", "nri_disable_connections", "nri_listen", "nri_plugin_registration_timeout", "nri_plugin_request_timeout"},
-	"crio.runtime":                     {"default_runtime"},
+	"plugins.io.containerd.nri.v1.nri.default_validator": {"enable"},
+	"crio.nri.default_validator":                         {"nri_enable_default_validator"},
+	"crio.runtime":                                       {"default_runtime"},
 }
 
 // AcceptsVariable is the toolkit's key for heeding NVIDIA_VISIBLE_DEVICES in any container.

@@ -54,8 +54,8 @@ func arrives(pods, containers []int) bool {
 	}
 }
 
-// safe reports whether objects of about these sizes, oldest first, arrive in every order that is tried.
-func safe(pods, containers []int) bool {
+// Safe reports whether objects of about these sizes, oldest first, arrive in every order that is tried.
+func Safe(pods, containers []int) bool {
 	if sum(pods)+sum(containers)+slack*(len(pods)+len(containers)) <= MaxMessage {
 		return true
 	}

@@ -5,8 +5,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-
-	"github.com/gpugraft/gpugraft/internal/device"
 )
 
 func TestOnlyWhatNRICanSplitIsSafe(t *testing.T) {
@@ -26,18 +24,6 @@ func TestOnlyWhatNRICanSplitIsSafe(t *testing.T) {
 		"no container's turn ever comes":   {of(100, 250<<10), of(2, small), false},
 		"one that fits in no message":      {of(50, small), append(of(50, small), MaxMessage), false},
 	} {
-		assert.Equal(t, c.want, safe(c.pods, c.containers), name)
+		assert.Equal(t, c.want, Safe(c.pods, c.containers), name)
 	}
-}
-
-func TestBlameFallsOnTheNamespaceThatHasTheMost(t *testing.T) {
-	var pods, containers []object
-	add := func(namespace, name string, count, size int) {
-		pod := device.Pod{Namespace: namespace, Name: name, UID: name}
-		pods, containers = append(pods, object{pod, 1 << 10}), append(containers, slices.Repeat([]object{{pod, size}}, count)...)
-	}
-	add("honest", "largest", 1, 1800<<10)
-	add("greedy", "first", 1, 1700<<10)
-	add("greedy", "second", 1, 1600<<10)
-	assert.Equal(t, []Obstacle{{Pod: device.Pod{Namespace: "greedy", Name: "first", UID: "first"}, Size: 1701 << 10}}, obstacles(pods, containers))
 }

@@ -20,7 +20,7 @@ groups:
         labels: {severity: '{{ if $value }}critical{{ else }}warning{{ end }}'}
         annotations:
           summary: gpugraft does not answer.
-          description: No gpugraft pod on {{ $labels.node }} can be scraped. While it is down, containers there get no GPUs.
+          description: No gpugraft pod on {{ $labels.node }} can be scraped. While it is down, no new claim is prepared there.
           runbook_url: https://github.com/gpugraft/gpugraft/blob/main/docs/runbooks.md#the-driver-is-down-or-not-ready
       # The two causes that are left out have alerts of their own.
       - alert: GpugraftNotReady
@@ -42,8 +42,17 @@ groups:
         labels: {severity: '{{ if $value }}critical{{ else }}warning{{ end }}'}
         annotations:
           summary: gpugraft is not connected to the container runtime.
-          description: On {{ $labels.node }}, guarded containers cannot start and new claims are not prepared.
+          description: On {{ $labels.node }}, new claims are not prepared, and only the standby can give a container its GPU.
           runbook_url: https://github.com/gpugraft/gpugraft/blob/main/docs/runbooks.md#pods-are-stuck-on-the-guard
+      # The driver and the standby both report the count, so either tells of the other.
+      - alert: GpugraftOneServer
+        expr: max by (node) (gpugraft_nri_servers) < 2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The driver or the standby is not connected to the container runtime.
+          description: One more fault on {{ $labels.node }} lets containers start without their GPU.
+          runbook_url: https://github.com/gpugraft/gpugraft/blob/main/docs/runbooks.md#a-node-has-only-one-server
       # These are mostly found at start, before the first scrape, where increase() cannot see them.
       - alert: GpugraftContainersMissed
         expr: |

@@ -18,6 +18,7 @@ nri-socket: {takes: path, value: node.nriSocket, fixed: true}
 cri-socket: {takes: optionalPath, value: node.criSocket, fixed: true}
 nri-max-connect-wait: {takes: duration}
 nri-stop-oversized: {takes: bool}
+standby: {takes: bool, value: standby.enabled, fixed: true}
 extended-resource-name: {takes: text, value: deviceClasses.extendedResourceName, fixed: true}
 allowed-extra-devices: {takes: extraDevices, value: allowedExtraDevices}
 block-toolkit: {takes: bool, value: toolkit.block, fixed: true}

@@ -41,11 +41,7 @@ spec:
           imagePullPolicy: {{ $values.image.pullPolicy }}
           args:
             - run
-            - --audit-max-file-size={{ $values.audit.maxFileSize }}
-            - --audit-max-files={{ $values.audit.maxFiles }}
-            - --audit-stdout={{ $values.audit.stdout }}
-            - --log-format={{ $values.log.format }}
-            - --log-level={{ $values.log.level }}
+            {{- include "gpugraft.logFlags" $values | nindent 12 }}
             {{- with $values.allowedExtraDevices }}
             - --allowed-extra-devices={{ join "," . }}
             {{- end }}
@@ -58,26 +54,13 @@ spec:
             {{- range $values.extraArgs }}
             - {{ . | quote }}
             {{- end }}
-          env:
-            # These are variables, so that status, doctor and audit have them too.
-            - {name: GPUGRAFT_HOST_ROOT, value: /host}
-            - {name: GPUGRAFT_DRIVER_NAME, value: {{ quote $values.driverName }}}
+          env: {{- include "gpugraft.nodeEnv" $values | nindent 12 }}
             - {name: GPUGRAFT_EXTENDED_RESOURCE_NAME, value: {{ quote ($values.deviceClasses.extendedResourceName | default "") }}}
             - {name: GPUGRAFT_DRIVER_ROOT, value: {{ quote ($node.driverRoot | default "") }}}
-            - {name: GPUGRAFT_KUBELET_DIR, value: {{ quote $node.kubeletDir }}}
-            - {name: GPUGRAFT_STATE_DIR, value: {{ quote $node.stateDir }}}
-            - {name: GPUGRAFT_NRI_SOCKET, value: {{ quote $node.nriSocket }}}
-            - {name: GPUGRAFT_CRI_SOCKET, value: {{ quote ($node.criSocket | default "") }}}
-            - {name: GPUGRAFT_AUDIT_LOG, value: {{ print (clean $node.auditDir) "/audit.jsonl" | quote }}}
             - {name: GPUGRAFT_BLOCK_TOOLKIT, value: {{ ($values.toolkit).block | default false | quote }}}
             - {name: GPUGRAFT_DAEMON_SET, value: {{ print (include "gpugraft.namespace" $) "/" $name | quote }}}
-            - name: GPUGRAFT_NODE_NAME
-              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: GPUGRAFT_POD_UID
               valueFrom: {fieldRef: {fieldPath: metadata.uid}}
-            # Keeps a container toolkit that is still installed out of this container.
-            - name: NVIDIA_VISIBLE_DEVICES
-              value: void
             {{- with $values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

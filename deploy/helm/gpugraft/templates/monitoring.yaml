@@ -32,6 +32,28 @@ spec:
       relabelings:
         - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
         - {action: replace, targetLabel: job, replacement: gpugraft}
+{{- $standby := false }}
+{{- range include "gpugraft.pools" . | fromJsonArray }}{{ $standby = or $standby (dig "standby" "enabled" true .) }}{{ end }}
+{{- if $standby }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: gpugraft-standby
+  namespace: {{ $namespace | quote }}
+  labels: {{- toYaml $labels | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpugraft-standby
+      app.kubernetes.io/instance: {{ .Release.Name | quote }}
+  podMetricsEndpoints:
+    - port: http
+      # A job of its own keeps it from passing for a driver that is up.
+      relabelings:
+        - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
+        - {action: replace, targetLabel: job, replacement: gpugraft-standby}
+{{- end }}
 {{- end }}
 {{- if $monitoring.prometheusRule }}
 ---

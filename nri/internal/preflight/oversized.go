@@ -1,4 +1,4 @@
-package conn
+package preflight
 
 import (
 	"context"
@@ -10,7 +10,6 @@ import (
 	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/internal/eventreason"
 	"github.com/gpugraft/gpugraft/nri/internal/cri"
-	"github.com/gpugraft/gpugraft/nri/internal/syncsize"
 )
 
 // OversizedNotice is how long a pod may keep the plugin from connecting before its containers are stopped.
@@ -19,7 +18,7 @@ const OversizedNotice = 10 * time.Second
 // sizeCheck keeps the plugin from connecting while that would crash the runtime, or fail.
 type sizeCheck struct {
 	opts   Options
-	survey syncsize.Survey
+	survey Survey
 	// noticed holds when each pod was found to be in the way, or was last stopped.
 	noticed map[device.Pod]time.Time
 }
@@ -46,7 +45,7 @@ func (c *sizeCheck) clear(ctx context.Context) error {
 }
 
 // stopOverdue tells new obstacles of their part. It reports whether it has stopped any container.
-func (c *sizeCheck) stopOverdue(ctx context.Context, obstacles []syncsize.Obstacle) bool {
+func (c *sizeCheck) stopOverdue(ctx context.Context, obstacles []Obstacle) bool {
 	mayStop := c.opts.MayStopOversized != nil && c.opts.MayStopOversized()
 	overdue := false
 	for _, obstacle := range obstacles {

@@ -1,4 +1,4 @@
-package main
+package service
 
 import (
 	"context"
@@ -7,23 +7,13 @@ import (
 	"net"
 	"net/http"
 	"time"
-
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// publicHandler serves the probes and the metrics.
+// Handler serves the probes and the metrics.
 //
 // /healthz depends on nothing outside the process. A restart mends neither the
 // NVIDIA driver, the runtime nor the API server, and it takes the NRI plugin away.
-func publicHandler(metrics *prometheus.Registry, ready func() error) http.Handler {
-	promauto.With(metrics).NewGaugeFunc(prometheus.GaugeOpts{Name: "gpugraft_ready", Help: "1 while /readyz answers 200."}, func() float64 {
-		if ready() != nil {
-			return 0
-		}
-		return 1
-	})
+func Handler(ready func() error, metrics http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = fmt.Fprintln(w, "ok")
@@ -35,12 +25,12 @@ func publicHandler(metrics *prometheus.Registry, ready func() error) http.Handle
 		}
 		_, _ = fmt.Fprintln(w, "ok")
 	})
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", metrics)
 	return mux
 }
 
-// serve returns nil when ctx ends.
-func serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
+// Serve returns nil when ctx ends.
+func Serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
 	const timeout = 10 * time.Second
 	server := &http.Server{Handler: handler, ReadTimeout: timeout, WriteTimeout: timeout, IdleTimeout: time.Minute}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()

@@ -1,4 +1,4 @@
-package conn
+package preflight
 
 import (
 	"context"
@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gpugraft/gpugraft/internal/deadline"
 	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/nri/internal/cri"
 )
@@ -63,24 +62,21 @@ func (w *stopWait) blocker(stops []stop, now time.Time, maxWait time.Duration) (
 }
 
 // awaitStops returns true when it is time to connect, and false if ctx ends first.
-func (c *Connector) awaitStops(ctx context.Context, wait *stopWait) bool {
+func (c *Check) awaitStops(ctx context.Context, wait *stopWait) bool {
 	for ctx.Err() == nil {
 		pod, blocked := wait.blocker(c.stops(ctx), time.Now(), c.opts.MaxConnectWait)
 		if !blocked {
 			break
 		}
 		reason := fmt.Errorf("not connecting to the container runtime until pod %s has stopped: that would hold up every container on the node", pod)
-		if c.opts.Connected.Set(reason) {
-			c.opts.Log.WithError(reason).Warn("Waiting for a graceful stop")
-		}
-		deadline.Sleep(ctx, stopPoll)
+		c.holdOff(ctx, reason, "Waiting for a graceful stop")
 		c.waited.Add(stopPoll.Seconds())
 	}
 	return ctx.Err() == nil
 }
 
 // stops takes what runs from the runtime, since a Pod's status may be stale.
-func (c *Connector) stops(ctx context.Context) []stop {
+func (c *Check) stops(ctx context.Context) []stop {
 	ctx, cancel := context.WithTimeout(ctx, podsLimit)
 	defer cancel()
 	var stops []stop

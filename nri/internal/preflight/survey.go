@@ -1,4 +1,4 @@
-package syncsize
+package preflight
 
 import (
 	"cmp"
@@ -16,6 +16,7 @@ import (
 
 	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/nri/internal/cri"
+	"github.com/gpugraft/gpugraft/nri/internal/syncsize"
 )
 
 // width is the number of containers that are inspected at once.
@@ -86,7 +87,7 @@ func (s *Survey) measure(ctx context.Context, living []cri.Container) ([]object,
 			case codes.OK:
 				containers[i].size = sizeOf(details.Spec)
 			case codes.ResourceExhausted:
-				containers[i].size = 2 * MaxMessage
+				containers[i].size = 2 * syncsize.MaxMessage
 			case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled:
 				return err
 			}
@@ -125,7 +126,7 @@ func obstacles(pods, containers []object) (found []Obstacle) {
 		}
 		return list
 	}
-	for !safe(sizes(pods), sizes(containers)) {
+	for !syncsize.Safe(sizes(pods), sizes(containers)) {
 		byPod, byNamespace := map[device.Pod]int{}, map[string]int{}
 		for _, o := range slices.Concat(pods, containers) {
 			byPod[o.pod] += o.size

@@ -1,4 +1,5 @@
-package main
+// Package service has what the driver and the standby do alike as processes.
+package service
 
 import (
 	"context"
@@ -7,9 +8,12 @@ import (
 	"time"
 )
 
-// runParts runs the parts until ctx ends or one of them returns. It then stops
+// StopLimit is how long each part may take to stop.
+const StopLimit = 3 * time.Second
+
+// Run runs the parts until ctx ends or one of them returns. It then stops
 // them one by one, in the order given, and gives up on any that takes over limit.
-func runParts(ctx context.Context, limit time.Duration, parts ...func(context.Context) error) error {
+func Run(ctx context.Context, limit time.Duration, parts ...func(context.Context) error) error {
 	ctx, end := context.WithCancel(ctx)
 	defer end()
 	var stops []func() error
@@ -26,7 +30,7 @@ func runParts(ctx context.Context, limit time.Duration, parts ...func(context.Co
 			case err := <-done:
 				return err
 			case <-time.After(limit):
-				return fmt.Errorf("a part of the driver did not stop within %s", limit)
+				return fmt.Errorf("a part of gpugraft did not stop within %s", limit)
 			}
 		})
 	}
