@@ -11,11 +11,11 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/gpugraft/gpugraft/internal/audit"
@@ -46,7 +46,7 @@ type Options struct {
 	RunDir string
 	// RefusedHandlers is as in package nri.
 	RefusedHandlers *regexp.Regexp
-	// Preflight has nri.Preflight run in another process. It is not called after a restart of the runtime.
+	// Preflight has nri.Preflight run in another process. A restart of the runtime needs none, unless its containers are too large.
 	Preflight func(context.Context) error
 
 	Resolver Resolver
@@ -85,16 +85,17 @@ func New(opts Options) *Plugin {
 func (p *Plugin) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var tasks errgroup.Group
-	tasks.Go(func() error { p.connector.Run(ctx); return nil })
-	tasks.Go(func() error { serving.Standby.Show(ctx, p.opts.RunDir, p.connected); return nil })
+	var tasks sync.WaitGroup
+	tasks.Go(func() { p.connector.Run(ctx) })
+	tasks.Go(func() { serving.Standby.Show(ctx, p.opts.RunDir, p.connected) })
 	go p.queue.Run(ctx) // It hangs with the audit disk. The driver's sweep makes up for what it leaves.
 	select {
 	case <-p.stuck:
 		return errors.New("an NRI handler is stuck")
 	case <-ctx.Done():
-		return tasks.Wait()
 	}
+	tasks.Wait()
+	return nil
 }
 
 // Ready says why the plugin cannot serve containers, or returns nil.
