@@ -19,6 +19,7 @@ import (
 )
 
 func main() {
+	debug.SetGCPercent(25) // Go would otherwise let a heap of under 1 MiB grow to 4.
 	if err := run(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, "gpugraft:", err)
 		os.Exit(1)
@@ -39,7 +40,6 @@ func run(args []string) error {
 		signal.Ignore(syscall.SIGPIPE) // When the runtime restarts, the pipe behind the log may break.
 		return gpu.SuperviseMPS(ctx, args[1], log)
 	case len(args) == 4 && args[0] == "standby":
-		debug.SetGCPercent(25) // Go would otherwise let a heap of under 1 MiB grow to 4.
 		var standby helper.Standby
 		log, err := logging.SetUp(args[2], args[3])
 		if err = errors.Join(err, json.Unmarshal([]byte(args[1]), &standby)); err != nil {

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -44,6 +45,7 @@ func newRunCommand() *cobra.Command {
 			}
 			ctx, stop := service.UntilSignalled(cmd.Context())
 			defer stop()
+			debug.SetGCPercent(40) // Most of the heap is Kubernetes' type tables, which would otherwise be matched in garbage.
 			return run(ctx, &flags, log)
 		},
 	}

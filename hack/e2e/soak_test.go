@@ -86,6 +86,9 @@ func TestSoak(t *testing.T) {
 	if *soakStandby {
 		all["kill the standby"], all["hang and kill the standby"] = kill(findStandby, 0), kill(findStandby, outage)
 	}
+	if node.VM {
+		all[reboot] = rebootUnderLoad
+	}
 	if *soakBoth {
 		all = map[string]func(context.Context) error{"hang and kill both": killBoth}
 	}
@@ -129,12 +132,15 @@ func (s *soak) churn(duration time.Duration, faults map[string]func(context.Cont
 	}
 	// Each round has every fault once, so that a short soak has them all.
 	s.round = slices.DeleteFunc(s.round, func(name string) bool { return faults[name] == nil })
+	if faults[reboot] != nil {
+		s.round = slices.Insert(s.round, 0, reboot) // An emulated guest has time for few faults.
+	}
 	for len(faults) > 0 && time.Now().Before(end) {
 		if len(s.round) == 0 {
 			s.round = slices.Sorted(maps.Keys(faults))
 			s.random.Shuffle(len(s.round), func(i, j int) { s.round[i], s.round[j] = s.round[j], s.round[i] })
 		}
-		deadline.Sleep(s.t.Context(), time.Duration(2000+s.random.IntN(3000))*time.Millisecond)
+		deadline.Sleep(s.t.Context(), time.Duration(s.random.IntN(1500))*time.Millisecond)
 		s.eventually(func(ctx context.Context) error { return servers(ctx, map[bool]float64{true: 2}[*soakStandby]) })
 		assert.NoError(s.t, faults[s.round[0]](s.t.Context()), s.round[0])
 		s.faults[s.round[0]]++

@@ -35,6 +35,16 @@ func restart(component string) func(context.Context) error {
 	}
 }
 
+const reboot = "reboot the node"
+
+// rebootUnderLoad waits for one of the soak's containers to run.
+func rebootUnderLoad(ctx context.Context) error {
+	return errors.Join(lab.Poll(ctx, patience, func(ctx context.Context) error {
+		_, err := find(ctx, map[string]string{"io.kubernetes.container.name": "main"})
+		return err
+	}), node.Reboot(ctx))
+}
+
 // kill first freezes a process for a while. The runtime drops it after 2 s.
 func kill(finder func(context.Context) (running, error), frozen time.Duration) func(context.Context) error {
 	return func(ctx context.Context) error {
