@@ -70,32 +70,35 @@ linters:
         claims-report:
           files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/report, desc: imports point down}]
+        claims-nodelabels:
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels}/**"]
+          deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/nodelabels, desc: imports point down}]
         claims-publish:
-          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,publish}/**"]
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/publish, desc: imports point down}]
         claims-prepare:
-          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,publish,prepare}/**"]
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/prepare, desc: imports point down}]
         claims-state:
-          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,publish,prepare,state}/**"]
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/state, desc: imports point down}]
         claims-entitle:
-          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,publish,prepare,state,entitle}/**"]
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/entitle, desc: imports point down}]
         claims-holders:
-          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,publish,prepare,state,entitle,holders}/**"]
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle,holders}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/holders, desc: imports point down}]
         claims-hardware:
-          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,publish,prepare,state,entitle,holders,hardware}/**"]
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle,holders,hardware}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/hardware, desc: imports point down}]
         claims-events:
-          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,publish,prepare,state,entitle,holders,hardware,events}/**"]
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle,holders,hardware,events}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/events, desc: imports point down}]
         claims-node:
-          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,publish,prepare,state,entitle,holders,hardware,events,node}/**"]
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle,holders,hardware,events,node}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/node, desc: imports point down}]
         claims-store:
-          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,publish,prepare,state,entitle,holders,hardware,events,node,store}/**"]
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle,holders,hardware,events,node,store}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/store, desc: imports point down}]
         gpu-feature:
           files: ["${base-path}/gpu/internal/**", "!**/gpu/internal/feature/**"]

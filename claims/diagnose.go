@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/version"
@@ -26,13 +27,15 @@ import (
 )
 
 // DiagnosisOptions configure a Diagnosis. One of a whole cluster needs only
-// DriverName, Connect and RefusedHandlers.
+// DriverName, Connect, RefusedHandlers and DevicePlugin.
 type DiagnosisOptions struct {
 	DriverName, NodeName string
 	// Connect returns a nil client where no way to the API server was given.
 	Connect func() (kubernetes.Interface, error)
 	// RefusedHandlers, unless nil, matches the runtime handlers that get no GPU.
 	RefusedHandlers *regexp.Regexp
+	// DevicePlugin is set for device-plugin mode.
+	DevicePlugin bool
 
 	Host doctor.Host
 	// KubeletDir and StateDir are the node's paths.
@@ -46,9 +49,9 @@ type Diagnosis struct {
 	opts DiagnosisOptions
 
 	// Each is set by one check, for later ones.
-	server    atomic.Pointer[diagnosedServer]
-	extended  atomic.Bool
-	workloads atomic.Pointer[[]doctor.Workload]
+	server   atomic.Pointer[diagnosedServer]
+	extended atomic.Bool
+	findings atomic.Pointer[breakage.Findings]
 
 	dryRun struct {
 		sync.Once
@@ -98,20 +101,33 @@ func (d *Diagnosis) checkPause(context.Context) doctor.Outcome {
 
 // Workloads returns what moving the cluster to gpugraft would affect.
 func (d *Diagnosis) Workloads() []doctor.Workload {
-	if found := d.workloads.Load(); found != nil {
-		return *found
+	if found := d.findings.Load(); found != nil {
+		return found.Workloads
 	}
 	return nil
+}
+
+// OtherMode is Workloads for the mode that the options do not name. It reports false if none were listed.
+func (d *Diagnosis) OtherMode() (doctor.OtherMode, bool) {
+	found, mode := d.findings.Load(), doctor.DevicePluginMode
+	if found == nil {
+		return doctor.OtherMode{}, false
+	}
+	if d.opts.DevicePlugin {
+		mode = doctor.DRAMode
+	}
+	return doctor.OtherMode{Mode: mode, Workloads: found.InOtherMode}, true
 }
 
 func (d *Diagnosis) checkWorkloads(ctx context.Context) doctor.Outcome {
 	server := d.server.Load()
 	set, err := d.sliceFeatures(ctx)
 	found := breakage.Find(ctx, server.Interface, breakage.Options{
-		Driver: d.opts.DriverName, Minor: server.version.Minor(), ExtendedResources: d.extended.Load(), RefusedHandlers: d.opts.RefusedHandlers,
-		Taints: set.Taints || err != nil && server.version.Minor() >= minorWithAllParts,
+		Driver: d.opts.DriverName, Minor: server.version.Minor(), RefusedHandlers: d.opts.RefusedHandlers, DevicePlugin: d.opts.DevicePlugin,
+		ExtendedResources: d.extended.Load() || d.opts.DevicePlugin && server.version.Minor() >= minorWithAllParts,
+		Taints:            set.Taints || err != nil && server.version.Minor() >= minorWithAllParts,
 	})
-	d.workloads.Store(&found.Workloads)
+	d.findings.Store(&found)
 	broken := 0
 	for _, workload := range found.Workloads {
 		if workload.Problems[0].Status == doctor.Fail {
@@ -158,6 +174,9 @@ func (d *Diagnosis) gatherCluster(ctx context.Context) ([]doctor.File, error) {
 	})
 	files := []doctor.File{versions}
 	published, listErr := server.slices(ctx)
+	if d.opts.DevicePlugin && apierrors.IsNotFound(listErr) {
+		listErr = nil
+	}
 	for _, slice := range published {
 		if slice.Spec.Driver == d.opts.DriverName {
 			slice.ObjectMeta = metav1.ObjectMeta{Name: slice.Name, Generation: slice.Generation, CreationTimestamp: slice.CreationTimestamp}

@@ -18,8 +18,9 @@ import (
 
 const stuckAPIServer = "Check that the API server is up, and that the network and any NetworkPolicy let this machine or pod reach it."
 
-// The first releases that have DRA, and that have all its optional parts on.
+// The first releases that have the chart's policies, that have DRA, and that have all its optional parts on.
 const (
+	minorWithPolicies = 30
 	minorWithDRA      = 32
 	minorWithAllParts = 36
 )
@@ -40,6 +41,11 @@ func (d *Diagnosis) sliceFeatures(ctx context.Context) (features.Set, error) {
 }
 
 func (d *Diagnosis) apiChecks() []doctor.Check {
+	api := doctor.Check{Name: "api", IfStuck: stuckAPIServer, Run: d.checkAPIServer}
+	admission := doctor.Check{Name: "admission-policies", Needs: "api", IfStuck: stuckAPIServer, Run: d.checkAdmission}
+	if d.opts.DevicePlugin {
+		return []doctor.Check{api, admission}
+	}
 	inSlices := func(has func(features.Set) bool) func(context.Context) (bool, error) {
 		return func(ctx context.Context) (bool, error) {
 			set, err := d.sliceFeatures(ctx)
@@ -53,7 +59,7 @@ func (d *Diagnosis) apiChecks() []doctor.Check {
 		}}
 	}
 	return []doctor.Check{
-		{Name: "api", IfStuck: stuckAPIServer, Run: d.checkAPIServer},
+		api,
 		{Name: "dra", Needs: "api", IfStuck: stuckAPIServer, Run: d.checkDRA},
 		optional("partitions", optionalPart{"DRAPartitionableDevices", "MIG partitions cannot be cut to order", "set the chart's mig.layouts", 33},
 			inSlices(func(s features.Set) bool { return s.Counters != features.NoCounters })),
@@ -63,7 +69,7 @@ func (d *Diagnosis) apiChecks() []doctor.Check {
 			inSlices(func(s features.Set) bool { return s.Shares })),
 		optional("extended-resources", optionalPart{"DRAExtendedResource", "pods with nvidia.com/gpu limits cannot run on gpugraft's nodes", "give those pods claims", 34},
 			d.detectExtendedResources),
-		{Name: "admission-policies", Needs: "api", IfStuck: stuckAPIServer, Run: d.checkAdmission},
+		admission,
 	}
 }
 
@@ -124,7 +130,9 @@ func (d *Diagnosis) checkAPIServer(ctx context.Context) doctor.Outcome {
 	case err != nil:
 		return doctor.Failed("the API server does not answer: "+err.Error(), stuckAPIServer)
 	}
-	d.server.Store(server)
+	if d.server.Store(server); d.opts.DevicePlugin && server.version.Minor() < minorWithPolicies {
+		return doctor.Failed(fmt.Sprintf("Kubernetes %s is too old", server.version), "Upgrade to Kubernetes 1.30 or later.")
+	}
 	return doctor.Passed("Kubernetes " + info.GitVersion + " answers")
 }
 
@@ -140,7 +148,7 @@ func (s *diagnosedServer) serves(ctx context.Context, groupVersion, resource str
 }
 
 func (d *Diagnosis) checkDRA(ctx context.Context) doctor.Outcome {
-	const upgrade = "Upgrade to Kubernetes 1.32 or later. From 1.34, DRA is on by default."
+	const upgrade = "Upgrade to Kubernetes 1.32 or later. From 1.34, DRA is on by default. Or use --mode=device-plugin, which runs from 1.30."
 	server := d.server.Load()
 	if server.version.Minor() < minorWithDRA {
 		return doctor.Failed(fmt.Sprintf("Kubernetes %s is too old", server.version), upgrade)
@@ -163,7 +171,7 @@ func (d *Diagnosis) checkDRA(ctx context.Context) doctor.Outcome {
 		}
 	}
 	return doctor.Failed("the API server does not serve resource.k8s.io",
-		"On 1.32 and 1.33, give it --runtime-config=resource.k8s.io/v1beta1=true, and give it, the scheduler, the controller manager and every kubelet --feature-gates=DynamicResourceAllocation=true. From 1.34, remove the setting that switches DRA off.")
+		"On 1.32 and 1.33, give it --runtime-config=resource.k8s.io/v1beta1=true, and give it, the scheduler, the controller manager and every kubelet --feature-gates=DynamicResourceAllocation=true. From 1.34, remove the setting that switches DRA off. Or use --mode=device-plugin, which needs no DRA.")
 }
 
 func (d *Diagnosis) checkAdmission(ctx context.Context) doctor.Outcome {
@@ -177,6 +185,8 @@ func (d *Diagnosis) checkAdmission(ctx context.Context) doctor.Outcome {
 			return doctor.Failed(err.Error(), stuckAPIServer)
 		} else if !served {
 			return doctor.Warned("there are no "+policy.resource+": "+policy.lost, policy.remedy)
+		} else if d.opts.DevicePlugin {
+			return doctor.Passed("validating admission policies are served, and this mode guards its containers with no mutating one")
 		}
 	}
 	return doctor.Passed("validating and mutating admission policies are served")

@@ -13,6 +13,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	registerapi "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
+	"github.com/gpugraft/gpugraft/claims/internal/checkpoint"
+	"github.com/gpugraft/gpugraft/claims/internal/deviceplugin"
 	"github.com/gpugraft/gpugraft/claims/internal/kubelet"
 	"github.com/gpugraft/gpugraft/internal/doctor"
 )
@@ -41,7 +43,13 @@ func (d *Diagnosis) checkKubelet(ctx context.Context) doctor.Outcome {
 func (d *Diagnosis) checkRegistration(ctx context.Context) doctor.Outcome {
 	// Only the driver hears the kubelet's verdict.
 	unready := d.opts.Driver.Unready()
-	if i := slices.IndexFunc(unready, func(reason string) bool { return strings.HasPrefix(reason, "the kubelet") }); i >= 0 {
+	i := slices.IndexFunc(unready, func(reason string) bool { return strings.HasPrefix(reason, "the kubelet") })
+	switch {
+	case d.opts.DevicePlugin && i >= 0:
+		return doctor.Failed(unready[i], "Search the kubelet's log for nvidia.com. Restarting it makes every plugin register anew.")
+	case d.opts.DevicePlugin:
+		return d.checkPluginSockets(ctx)
+	case i >= 0:
 		return doctor.Failed(unready[i], "Search the kubelet's log for "+d.opts.DriverName+". On 1.32 and 1.33 it needs --feature-gates=DynamicResourceAllocation=true. Restarting it makes it register every plugin anew.")
 	}
 	var others []string
@@ -60,6 +68,14 @@ func (d *Diagnosis) checkRegistration(ctx context.Context) doctor.Outcome {
 	}
 	return doctor.Failed("the driver has no socket that answers in "+d.registry(),
 		"See the checks driver and rivals. If they pass, the chart's node.kubeletDir is not "+d.opts.KubeletDir+".")
+}
+
+func (d *Diagnosis) checkPluginSockets(ctx context.Context) doctor.Outcome {
+	sockets := kubelet.Sockets(d.opts.Host.Path(checkpoint.Dir), deviceplugin.Sockets)
+	if sockets = slices.DeleteFunc(sockets, func(socket string) bool { return kubelet.IsDead(ctx, socket) }); len(sockets) == 0 {
+		return doctor.Skip("no driver offers the kubelet a resource on this node")
+	}
+	return doctor.Passed("the device plugin answers the kubelet on " + doctor.Count(len(sockets), "socket"))
 }
 
 // registersAs asks what the kubelet asks first, which changes nothing in a plugin.

@@ -21,8 +21,7 @@ import (
 
 // checkOtherDrivers looks for what makes the driver withhold the node's GPUs.
 func (d *Diagnosis) checkOtherDrivers(ctx context.Context) doctor.Outcome {
-	plugins := d.opts.Host.Path(otherdrivers.DevicePluginDir)
-	signs := otherdrivers.DevicePlugin(ctx, plugins)
+	signs := otherdrivers.DevicePlugin(ctx, string(d.opts.Host))
 	for _, name := range slices.Compact([]string{otherdrivers.OfficialDriver, d.opts.DriverName}) {
 		for _, socket := range otherdrivers.DRASockets(d.registry(), name) {
 			if !kubelet.IsDead(ctx, socket) {
@@ -33,7 +32,7 @@ func (d *Diagnosis) checkOtherDrivers(ctx context.Context) doctor.Outcome {
 	unasked := errors.New("the API server was not asked")
 	if server := d.server.Load(); server != nil {
 		var recorded []error
-		recorded, unasked = d.otherDriversOnRecord(ctx, server, plugins)
+		recorded, unasked = d.otherDriversOnRecord(ctx, server)
 		signs = errors.Join(signs, errors.Join(recorded...))
 	}
 	switch {
@@ -46,8 +45,10 @@ func (d *Diagnosis) checkOtherDrivers(ctx context.Context) doctor.Outcome {
 }
 
 // otherDriversOnRecord returns the signs that outlast another driver's process. Some may be nil.
-func (d *Diagnosis) otherDriversOnRecord(ctx context.Context, server *diagnosedServer, plugins string) (signs []error, err error) {
-	signs = append(signs, otherdrivers.Allocatable(server.node))
+func (d *Diagnosis) otherDriversOnRecord(ctx context.Context, server *diagnosedServer) (signs []error, err error) {
+	if !d.opts.DevicePlugin {
+		signs = append(signs, otherdrivers.Allocatable(server.node))
+	}
 	published, err := server.slices(ctx)
 	if apierrors.IsNotFound(err) {
 		err = nil // Without DRA there are none.
@@ -68,5 +69,9 @@ func (d *Diagnosis) otherDriversOnRecord(ctx context.Context, server *diagnosedS
 			living[string(pod.UID)] = pod.Namespace + "/" + pod.Name
 		}
 	}
-	return append(signs, otherdrivers.DevicePluginUsers(plugins, func(uid string) string { return living[uid] })), err
+	foreign, own := otherdrivers.DevicePluginUsers(string(d.opts.Host), func(uid string) string { return living[uid] })
+	if !d.opts.DevicePlugin {
+		signs = append(signs, own)
+	}
+	return append(signs, foreign), err
 }

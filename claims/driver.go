@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/gpugraft/gpugraft/claims/internal/allocation"
+	"github.com/gpugraft/gpugraft/claims/internal/deviceplugin"
 	"github.com/gpugraft/gpugraft/claims/internal/dra"
 	"github.com/gpugraft/gpugraft/claims/internal/entitle"
 	"github.com/gpugraft/gpugraft/claims/internal/events"
@@ -23,6 +24,8 @@ import (
 	"github.com/gpugraft/gpugraft/claims/internal/holders"
 	"github.com/gpugraft/gpugraft/claims/internal/leader"
 	"github.com/gpugraft/gpugraft/claims/internal/node"
+	"github.com/gpugraft/gpugraft/claims/internal/nodelabels"
+	"github.com/gpugraft/gpugraft/claims/internal/pluginconfig"
 	"github.com/gpugraft/gpugraft/claims/internal/prepare"
 	"github.com/gpugraft/gpugraft/claims/internal/publish"
 	"github.com/gpugraft/gpugraft/claims/internal/repair"
@@ -89,6 +92,10 @@ type Options struct {
 	BlockToolkit      bool
 	ToolkitNamespaces []string
 	Offering          Offering
+	DevicePlugin      DevicePlugin
+	// NodeLabels gives the Node GPU Feature Discovery's labels. WritableRoot is where this process can write to the node's root, for Node Feature Discovery.
+	NodeLabels   bool
+	WritableRoot string
 	// ExtendedResourceName is a limit that asks for a GPU, beside those under nvidia.com.
 	ExtendedResourceName string
 	// ReportHealth tells the kubelet of the devices' health, and ReportStatus writes each claim's status.devices.
@@ -135,24 +142,33 @@ func New(opts Options) (*Driver, error) {
 	d.store.OnDamage = report.Damage(opts.Metrics, d.events, log)
 	entitlements, podsErr := entitle.New(entitle.Options{
 		Client: opts.Client, Claims: api, Store: d.store, NodeName: opts.NodeName, KubeletDir: filepath.Join(opts.HostRoot, opts.KubeletDir), Shares: settings.Shares.Count, Log: log,
+		HostRoot: opts.HostRoot, Inventory: gpus.Inventory,
 	})
 	watch, err := node.NewWatch(opts.Client, opts.NodeName)
 	if err = errors.Join(podsErr, err); err != nil {
 		return nil, err
 	}
 	d.state = &state.State{Node: watch, Entitlements: entitlements, Holders: holding, GPUs: gpus, Store: d.store, MaxPause: opts.MaxPause, Excluded: settings.Excluded}
+	var (
+		devicePlugin *deviceplugin.Server
+		configs      pluginconfig.Source
+	)
+	if mode := opts.DevicePlugin; mode.Dir != "" {
+		devicePlugin, configs = deviceplugin.New(mode.Dir, watch.Get, log), pluginconfig.Source{Dir: mode.ConfigDir, Default: mode.DefaultConfig, MIGStrategy: mode.MIGStrategy}
+	}
 	d.slices = publish.New(publish.Options{
 		Client: opts.Client, DriverName: opts.DriverName, NodeName: opts.NodeName, InstanceID: opts.InstanceID, HostRoot: opts.HostRoot, KubeletDir: opts.KubeletDir,
 		Sysfs: opts.Sysfs, Settings: settings, State: d.state, Withheld: d.withheld, SameName: sameName, Events: d.events, Log: log,
+		DevicePlugin: devicePlugin, Configs: configs,
 	})
-	d.statuses = report.NewStatusWriter(opts.ReportStatus, opts.Client, api, d.store, opts.NodeName, log)
+	d.statuses = report.NewStatusWriter(opts.ReportStatus && devicePlugin == nil, opts.Client, api, d.store, opts.NodeName, log)
 	d.preparer = prepare.New(prepare.Options{
-		NodeName: opts.NodeName, Claims: api, Store: d.store, GPUs: gpus, Holders: holding, Entitlements: entitlements, Withheld: d.withheld,
+		NodeName: opts.NodeName, HostRoot: opts.HostRoot, Claims: api, Store: d.store, GPUs: gpus, Holders: holding, Entitlements: entitlements, Withheld: d.withheld,
 		AllowedExtraDevices: opts.AllowedExtraDevices, Standing: d.slices.Standing, Prepared: d.statuses.Add, Log: log,
 	})
 	d.resolver = &resolve.Resolver{
 		Entitlements: entitlements, Store: d.store, Node: watch, GPUs: gpus, Preparer: d.preparer, NodeName: opts.NodeName, HostRoot: opts.HostRoot,
-		ExtendedResourceName: opts.ExtendedResourceName, BlockToolkit: opts.BlockToolkit, ToolkitNamespaces: opts.ToolkitNamespaces,
+		ExtendedResourceName: opts.ExtendedResourceName, BlockToolkit: opts.BlockToolkit, ToolkitNamespaces: opts.ToolkitNamespaces, DevicePlugin: devicePlugin != nil,
 	}
 	d.repairer = &repair.Repairer{Store: d.store, Entitlements: entitlements, Holders: holding, Preparer: d.preparer, Log: log}
 	d.history = report.NewHistory(opts.StateDir, d.state, d.events, opts.Audit, log)
@@ -166,12 +182,23 @@ func New(opts Options) (*Driver, error) {
 	keeper := &upkeep.Keeper{
 		State: d.state, Store: d.store, Preparer: d.preparer, Publisher: d.slices, Client: opts.Client, InstanceID: opts.InstanceID, Events: d.events, Log: log,
 	}
+	workers := []func(context.Context){
+		d.slices.Run, keeper.KeepHardware, keeper.KeepSupervisor, d.repairer.Run, d.history.Run, (&report.Warner{State: d.state, Events: d.events, Log: log}).Run,
+	}
+	if devicePlugin != nil {
+		workers = append(workers,
+			func(ctx context.Context) { devicePlugin.Run(ctx, &d.instance.Changes) },
+			func(ctx context.Context) { go keeper.PrepareLimits(ctx, opts.HostRoot, &d.instance.Changes) }, // NVML must not hold up the exit.
+		)
+	}
+	if opts.NodeLabels {
+		workers = append(workers, (&nodelabels.Labeller{
+			Client: opts.Client, State: d.state, Publisher: d.slices, Sysfs: opts.Sysfs, WritableRoot: opts.WritableRoot, DaemonSet: opts.DaemonSet, Events: d.events, Log: log,
+		}).Run)
+	}
 	d.instance = leader.New(leader.Options{
 		Client: opts.Client, HostRoot: opts.HostRoot, KubeletDir: opts.KubeletDir, InstanceID: opts.InstanceID, DaemonSet: opts.DaemonSet, ReportHealth: opts.ReportHealth,
-		Plugin: d.plugin, Publisher: d.slices, State: d.state, SameName: sameName, Log: log,
-		Workers: []func(context.Context){
-			d.slices.Run, keeper.KeepHardware, keeper.KeepSupervisor, d.repairer.Run, d.history.Run, (&report.Warner{State: d.state, Events: d.events, Log: log}).Run,
-		},
+		Plugin: d.plugin, DevicePlugin: devicePlugin, Publisher: d.slices, State: d.state, SameName: sameName, Workers: workers, Log: log,
 	})
 	return d, nil
 }

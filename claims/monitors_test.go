@@ -33,5 +33,6 @@ func TestClaimWithAMonitorIsPreparedUnderBothDriverNames(t *testing.T) {
 	c.addPod(newPod("exporter", "all"))
 	c.gets(containerOf("exporter", "main"), "gpu0", "gpu1")
 	assert.True(t, c.instance.NeedsMonitorPlugin())
-	assert.True(t, c.store.HasMonitors())
+	_, monitors := c.store.HasClaims()
+	assert.True(t, monitors)
 }

@@ -3,9 +3,12 @@ package claims
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 
+	"github.com/gpugraft/gpugraft/claims/internal/checkpoint"
 	"github.com/gpugraft/gpugraft/claims/internal/offers"
+	"github.com/gpugraft/gpugraft/claims/internal/pluginconfig"
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
@@ -54,4 +57,28 @@ func (o Offering) parse() (settings offers.Settings, err error) {
 	settings.Excluded, problem = device.ParseSelectors(strings.Join(o.ExcludedGPUs, ","))
 	note("--exclude-gpus", problem)
 	return settings, err
+}
+
+// DevicePluginDir is the node's folder for device plugins, whatever the kubelet's root.
+const DevicePluginDir = checkpoint.Dir
+
+// DevicePlugin holds the settings of device-plugin mode, in which the kubelet allocates the GPUs to containers' limits.
+type DevicePlugin struct {
+	// Dir is where this process can write to DevicePluginDir. It is empty in DRA mode.
+	Dir string
+	// ConfigDir, unless empty, has config files of NVIDIA's device plugin. DefaultConfig is for a Node whose label names none.
+	ConfigDir, DefaultConfig string
+	// MIGStrategy, unless empty, is for a config that has none.
+	MIGStrategy string
+}
+
+// Validate names each setting that cannot be used.
+func (d DevicePlugin) Validate() (err error) {
+	if d.ConfigDir != "" && !filepath.IsAbs(d.ConfigDir) {
+		err = fmt.Errorf("--device-plugin-configs must be an absolute path, not %q", d.ConfigDir)
+	}
+	if problem := pluginconfig.CheckStrategy(d.MIGStrategy); problem != nil {
+		err = errors.Join(err, fmt.Errorf("--mig-strategy %w", problem))
+	}
+	return err
 }

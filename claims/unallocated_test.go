@@ -9,8 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-
-	"github.com/gpugraft/gpugraft/claims/internal/otherdrivers"
 )
 
 func limitedPod(name string, limit corev1.ResourceName, amount string) *corev1.Pod {
@@ -65,7 +63,7 @@ func TestStaticPodsLimitIsRefused(t *testing.T) {
 
 func TestPodKeepsWhatADevicePluginGaveIt(t *testing.T) {
 	c := newCluster(t, func(c *cluster) { c.opts.HostRoot = t.TempDir() })
-	dir := filepath.Join(c.opts.HostRoot, otherdrivers.DevicePluginDir)
+	dir := filepath.Join(c.opts.HostRoot, DevicePluginDir)
 	require.NoError(t, os.MkdirAll(dir, 0o700))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "kubelet_internal_checkpoint"), []byte(`{"Data":{"PodDeviceEntries":[{"PodUID":"uid-theirs","ResourceName":"nvidia.com/gpu"}]}}`), 0o600))
 	c.addPod(limitedPod("theirs", "nvidia.com/gpu", "1"))

@@ -80,7 +80,7 @@ if command -v micromamba >/dev/null; then
 	echo "== Smoke test on Kubernetes 1.32, and an upgrade from there"
 	hack/tools/build.sh etcd >/dev/null
 	nice -n 5 hack/tools/build.sh kubernetes >/dev/null &
-	LAB_FLAGS='--kubernetes 1.32' in_lab -timeout=15m -run='EachContainer|Examples|OwnNodePolicies|Layout|ConfigPolicyGives|DRASwitchedOff|ClusterUpgrade' -upgrade=1.33,1.34
+	LAB_FLAGS='--kubernetes 1.32' in_lab -timeout=15m -run='EachContainer|Examples|OwnNodePolicies|Layout|ConfigPolicyGives|DRASwitchedOff|RunsUnchanged|ClusterUpgrade' -upgrade=1.33,1.34
 	wait
 fi
 

@@ -23,10 +23,10 @@ type checkpointedDevice struct{ DeviceName string }
 func kubeletHasClaim(kubeletDir, driver, podUID string) bool {
 	file, _ := os.ReadFile(filepath.Join(kubeletDir, "dra_manager_state"))
 	var (
-		checkpoint struct{ Data string }
-		data       struct{ ClaimInfoStateList []checkpointedClaim }
+		outer struct{ Data string }
+		data  struct{ ClaimInfoStateList []checkpointedClaim }
 	)
-	if !bytes.Contains(file, []byte(podUID)) || json.Unmarshal(file, &checkpoint) != nil || json.Unmarshal([]byte(checkpoint.Data), &data) != nil {
+	if !bytes.Contains(file, []byte(podUID)) || json.Unmarshal(file, &outer) != nil || json.Unmarshal([]byte(outer.Data), &data) != nil {
 		return false
 	}
 	return slices.ContainsFunc(data.ClaimInfoStateList, func(claim checkpointedClaim) bool {

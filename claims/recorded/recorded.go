@@ -3,6 +3,7 @@
 package recorded
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/gpugraft/gpugraft/claims/internal/checkpoint"
 	"github.com/gpugraft/gpugraft/claims/internal/store"
 	"github.com/gpugraft/gpugraft/internal/deadline"
 	"github.com/gpugraft/gpugraft/internal/device"
@@ -26,8 +28,8 @@ const (
 type Options struct {
 	// DriverName, BootID and StateDir are as in package claims.
 	DriverName, BootID, StateDir string
-	// KubeletDir is where this process sees that folder.
-	KubeletDir string
+	// KubeletDir and HostRoot are where this process sees that folder and the node's root.
+	KubeletDir, HostRoot string
 	// Grant returns the edits for prepared uses, if their devices are still there.
 	Grant func(uses []device.Use, container device.Container) (device.Edits, error)
 }
@@ -91,6 +93,10 @@ func (r *Resolver) podOf(container device.Container) (store.Entitlement, error) 
 	switch {
 	case err == nil && pod.Refusals[container.Name] != "":
 		return pod, errors.New(pod.Refusals[container.Name])
+	case err == nil && pod.NeedsCheckpoint(container):
+		if err = r.checkAllocation(pod, container); err == nil {
+			return pod, nil
+		}
 	case err == nil:
 		return pod, nil
 	case !container.Guarded && !kubeletHasClaim(r.opts.KubeletDir, r.opts.DriverName, container.Pod.UID):
@@ -99,6 +105,15 @@ func (r *Resolver) podOf(container device.Container) (store.Entitlement, error) 
 		err = errors.New("the driver has not checked its pod's claims")
 	}
 	return store.Entitlement{}, awaitsDriver(err)
+}
+
+// checkAllocation returns nil if a pod's record has what the kubelet has allocated at this moment.
+func (r *Resolver) checkAllocation(pod store.Entitlement, container device.Container) error {
+	entries, err := checkpoint.Read(r.opts.HostRoot)
+	if err == nil && entries.Of(pod.Pod.UID).Digest() != pod.Claims[pod.Pod.UID].Allocation {
+		err = errors.New("the driver has not seen the kubelet's allocation")
+	}
+	return cmp.Or(err, pod.CheckAllocated(container.Name))
 }
 
 func awaitsDriver(cause error) error {

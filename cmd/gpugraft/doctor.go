@@ -70,7 +70,7 @@ func newDoctorCommand() *cobra.Command {
 	ofRun.Lookup("standby").Usage = "whether the driver has this flag"
 	ofRun.Lookup("block-toolkit").Usage = "whether the driver has this flag"
 	for _, name := range []string{
-		"node-name", "driver-name", "kubeconfig", "host-root", "driver-root", "state-dir", "kubelet-dir", "nri-socket", "cri-socket",
+		"mode", "node-name", "driver-name", "kubeconfig", "host-root", "driver-root", "state-dir", "kubelet-dir", "nri-socket", "cri-socket",
 		"audit-log", "run-dir", "standby", "block-toolkit", "nvml-timeout", "refused-runtime-handlers",
 	} {
 		flags.AddFlag(ofRun.Lookup(name))
@@ -155,6 +155,7 @@ func (f *doctorFlags) examineNode(ctx context.Context) (report doctor.Report, bu
 	driver := &doctor.Driver{Host: host, StateDir: stateDir, Pods: runtime.DriverPods}
 	cluster := claims.NewDiagnosis(claims.DiagnosisOptions{
 		DriverName: f.driverName, NodeName: f.nodeName, Connect: f.connect, Host: host, KubeletDir: f.kubeletDir, StateDir: f.stateDir, Driver: driver,
+		DevicePlugin: f.mode == doctor.DevicePluginMode,
 	})
 
 	checks := slices.Concat(gpus.Checks(), runtime.Checks(), []doctor.Check{driver.Check()}, cluster.NodeChecks(), []doctor.Check{auditLog.Check()})
@@ -172,9 +173,13 @@ func (f *doctorFlags) examineNode(ctx context.Context) (report doctor.Report, bu
 }
 
 func (f *doctorFlags) examineCluster(ctx context.Context) (doctor.Report, []byte, error) {
-	cluster := claims.NewDiagnosis(claims.DiagnosisOptions{DriverName: f.driverName, Connect: f.connect, RefusedHandlers: f.handlers()})
+	cluster := claims.NewDiagnosis(claims.DiagnosisOptions{DriverName: f.driverName, Connect: f.connect, RefusedHandlers: f.handlers(), DevicePlugin: f.mode == doctor.DevicePluginMode})
 	results := doctor.Run(ctx, f.timeout, cluster.ClusterChecks())
-	return doctor.NewReport(version, "", results, cluster.Workloads()), nil, nil
+	report := doctor.NewReport(version, "", results, cluster.Workloads())
+	if other, ok := cluster.OtherMode(); ok {
+		report.Compare(other)
+	}
+	return report, nil, nil
 }
 
 // connect follows kubectl's rules only for a cluster. On a node, a kubeconfig

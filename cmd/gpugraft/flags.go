@@ -17,6 +17,7 @@ import (
 
 	"github.com/gpugraft/gpugraft/claims"
 	"github.com/gpugraft/gpugraft/gpu"
+	"github.com/gpugraft/gpugraft/internal/doctor"
 )
 
 // usualCRISockets are tried in order. Plain containerd comes last, since a node
@@ -40,6 +41,10 @@ type runFlags struct {
 	auditFiles    int
 	auditStdout   bool
 
+	mode         string
+	devicePlugin claims.DevicePlugin
+	nodeLabels   bool
+
 	runDir, helper string
 	offering       claims.Offering
 	health         gpu.HealthOptions
@@ -59,6 +64,12 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.driverName, "driver-name", "gpu.nvidia.com", "name of the DRA driver")
 	flags.StringVar(&f.extendedResource, "extended-resource-name", "nvidia.com/gpu", "the limit that asks for a whole GPU; a container that has it and no GPU is refused")
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig file, in place of the pod's service account")
+
+	flags.StringVar(&f.mode, "mode", doctor.DRAMode, "how the GPUs are offered: dra or device-plugin")
+	flags.StringVar(&f.devicePlugin.ConfigDir, "device-plugin-configs", "", "folder with config files of NVIDIA's device plugin, for device-plugin mode")
+	flags.StringVar(&f.devicePlugin.DefaultConfig, "device-plugin-default-config", "", "which of those is for a Node with no label nvidia.com/device-plugin.config")
+	flags.StringVar(&f.devicePlugin.MIGStrategy, "mig-strategy", "", "none, single or mixed, for a config that has none; if empty, mixed wherever a GPU is in MIG mode")
+	flags.BoolVar(&f.nodeLabels, "node-labels", false, "give the Node the labels of GPU Feature Discovery")
 
 	f.gpuFlags.register(flags)
 	flags.DurationVar(&f.scanInterval, "nvml-scan-interval", gpu.DefaultScanInterval, "time between looks at the GPUs while the kernel's files show no change; at least 1s")
@@ -103,7 +114,8 @@ func (f *runFlags) validate() error {
 	_, extrasErr := parseExtras("--allowed-extra-devices", f.allowedExtraDevices)
 	setNamespace, setName, _ := strings.Cut(f.daemonSet, "/")
 	_, handlersErr := regexp.Compile(f.refusedHandlers)
-	return errors.Join(f.gpuFlags.validate(), extrasErr, f.offering.Validate(),
+	return errors.Join(f.gpuFlags.validate(), extrasErr, f.offering.Validate(), f.devicePlugin.Validate(),
+		check(f.mode == doctor.DRAMode || f.mode == doctor.DevicePluginMode, "--mode must be dra or device-plugin, not %q", f.mode),
 		check(filepath.IsAbs(f.runDir), "--run-dir must be an absolute path, not %q", f.runDir),
 		check(f.health.QuietTime >= 0, "--health-quiet-time must not be negative, as %s is", f.health.QuietTime.String()),
 		check(f.maxPause >= 0, "--health-max-pause must not be negative, as %s is", f.maxPause.String()),

@@ -63,6 +63,7 @@ func newRootCommand() *cobra.Command {
 		newAuditCommand(),
 		newSpecCommand(),
 		newSelfTestCommand(),
+		newUnlabelCommand(),
 		newVersionCommand(),
 		&cobra.Command{
 			Use:    probeName + " LIBRARY",

@@ -28,6 +28,7 @@ import (
 	"github.com/gpugraft/gpugraft/gpu"
 	"github.com/gpugraft/gpugraft/internal/audit"
 	"github.com/gpugraft/gpugraft/internal/device"
+	"github.com/gpugraft/gpugraft/internal/doctor"
 	"github.com/gpugraft/gpugraft/nri"
 )
 
@@ -157,6 +158,10 @@ func newDriver(flags *runFlags, gpus *gpu.Manager, auditLog *audit.Log, log *log
 	}
 	sysfs, _ := os.DirFS(filepath.Join(flags.hostRoot, "sys")).(fs.ReadLinkFS)
 	extras, _ := parseExtras("", flags.allowedExtraDevices)
+	devicePlugin := flags.devicePlugin
+	if flags.mode == doctor.DevicePluginMode {
+		devicePlugin.Dir = claims.DevicePluginDir
+	}
 	return claims.New(claims.Options{
 		DriverName: flags.driverName,
 		NodeName:   flags.nodeName,
@@ -182,6 +187,10 @@ func newDriver(flags *runFlags, gpus *gpu.Manager, auditLog *audit.Log, log *log
 		ReportStatus:        flags.claimStatus,
 
 		ExtendedResourceName: flags.extendedResource,
+		DevicePlugin:         devicePlugin,
+		NodeLabels:           flags.nodeLabels,
+		// The host root is read-only. A volume for a folder in /etc would keep the pod off the nodes where that is read-only too.
+		WritableRoot: filepath.Join(flags.hostRoot, "proc/1/root"),
 	})
 }
 

@@ -55,7 +55,7 @@ rules:
   # The Node owns its slices, and tells of the kubelet and of device plugins.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
@@ -208,6 +208,8 @@ spec:
             - name: NVIDIA_VISIBLE_DEVICES
               value: void
             - {name: GPUGRAFT_EXTENDED_RESOURCE_NAME, value: "nvidia.com/gpu"}
+            - {name: GPUGRAFT_MODE, value: dra}
+            - {name: GPUGRAFT_NODE_LABELS, value: "true"}
             - {name: GPUGRAFT_DRIVER_ROOT, value: ""}
             - {name: GPUGRAFT_BLOCK_TOOLKIT, value: "false"}
             - {name: GPUGRAFT_DAEMON_SET, value: "gpugraft/gpugraft"}
@@ -1109,6 +1111,45 @@ spec:
       message: gpugraft may delete only the MPS pod of its own node
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpugraft-own-labels
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        resources: [nodes]
+        operations: [UPDATE]
+  matchConditions:
+    - name: is-gpugraft
+      expression: request.userInfo.username == 'system:serviceaccount:gpugraft:gpugraft'
+  variables:
+    - name: node
+      expression: request.userInfo.extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: labels
+      expression: >-
+        (object.metadata.?labels.orValue({}).map(key, key) + oldObject.metadata.?labels.orValue({}).map(key, key))
+          .filter(key, object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
+    - name: annotations
+      expression: >-
+        (object.metadata.?annotations.orValue({}).map(key, key) + oldObject.metadata.?annotations.orValue({}).map(key, key))
+          .filter(key, object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
+  validations:
+    - expression: object.metadata.name == variables.node
+      message: gpugraft may label only its own node
+    - expression: >-
+        variables.labels.all(key, key.matches('^nvidia[.]com/((gpu|mig-[a-z0-9.-]+)[.](product|count|memory|replicas|sharing-strategy|multiprocessors|slices[.][a-z]+|engines[.][a-z]+)|gpu[.](compute[.][a-z]+|family|machine|mode)|cuda[.](driver|runtime)(-version)?[.][a-z]+|mig[.](capable|strategy)|mps[.]capable|gfd[.]timestamp)$')) &&
+        variables.annotations.all(key, key == 'gpugraft.io/labels') && object.?spec == oldObject.?spec &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+      message: gpugraft may change only the labels of GPU Feature Discovery on a Node
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: gpugraft-config
@@ -1154,4 +1195,16 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: gpugraft-own-mps-pod
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpugraft-own-labels
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: gpugraft-own-labels
   validationActions: [Deny]

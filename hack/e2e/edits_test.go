@@ -131,7 +131,7 @@ func TestToolkitIsBlockedForContainersWithNoClaim(t *testing.T) {
 	greedy(exempt, "exempt", true)
 
 	s.standin("device-plugin", fmt.Sprint(rivalGPUs))
-	s.pluginOffers()
+	s.allocatable("nvidia.com/gpu", rivalGPUs)
 	if opts.Toolkit == "" { // Its CDI spec has no single GPUs.
 		s.prints(s.start(pod("limit", withLimit(container("main", idle), 1))), "main", "echo $NVIDIA_VISIBLE_DEVICES | tr 0-9 N", "N\n")
 	}

@@ -81,6 +81,7 @@ func TestInstallGuideWorksAsWritten(t *testing.T) {
 	s.containers = nil
 
 	s.follow(page, "Uninstall with kubectl")
+	s.labelled(nil)
 	assert.NotContains(t, s.kubectl("get", "--output=name", "namespaces,clusterroles,clusterrolebindings,validatingadmissionpolicies,deviceclasses"), "gpu")
 	_, err = node.Output(t.Context(), "bash", "-euc", page["Clean a node"])
 	require.NoError(t, err)
@@ -150,6 +151,7 @@ func TestOwnNodePoliciesKeepEachPodToItsNode(t *testing.T) {
 	assert.ErrorContains(t, api.Delete(t.Context(), others.Name, metav1.DeleteOptions{}), refusal)
 
 	assert.ErrorContains(t, client.CoreV1().Pods(lab.Namespace).Delete(t.Context(), own.Name, metav1.DeleteOptions{DryRun: dryRun.DryRun}), "only the MPS pod of its own node")
+	s.checkLabelPolicy(client)
 	s.claim("theirs", oneGPU())
 	s.run("tenant", "theirs")
 	claims, writer := draclient.New(client).ResourceClaims(s.namespace), claimstatus.Writer{Client: client}

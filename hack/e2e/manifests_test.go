@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/gpugraft/gpugraft/hack/lab"
@@ -45,8 +44,7 @@ func container(name, script string, claims ...string) corev1.Container {
 
 // withLimit asks for GPUs as the device plugin's users do.
 func withLimit(c corev1.Container, gpus int64) corev1.Container {
-	c.Resources.Limits = corev1.ResourceList{"nvidia.com/gpu": *resource.NewQuantity(gpus, resource.DecimalSI)}
-	return c
+	return withResource(c, "nvidia.com/gpu", gpus)
 }
 
 // limitOrClaim asks for one GPU by a limit where the cluster can serve that.

@@ -95,21 +95,6 @@ func (s scenario) watchOffers() (history func() []string) {
 	}
 }
 
-// pluginOffers waits until the Node has the GPUs of the stand-in device plugin.
-func (s scenario) pluginOffers() {
-	s.t.Helper()
-	s.eventually(func(ctx context.Context) error {
-		n, err := node.kube.CoreV1().Nodes().Get(ctx, lab.NodeName, metav1.GetOptions{})
-		if err != nil {
-			return err
-		}
-		if amount := n.Status.Allocatable["nvidia.com/gpu"]; amount.Value() != rivalGPUs {
-			return fmt.Errorf("the Node offers %s GPUs, not %d", &amount, rivalGPUs)
-		}
-		return nil
-	})
-}
-
 // beginMigration leaves the node with no driver, and the chart waiting for its label.
 func beginMigration(t *testing.T) (scenario, guide) {
 	s := begin(t)
@@ -134,7 +119,7 @@ func TestNodeMovesFromTheDevicePluginAndBack(t *testing.T) {
 	history := s.watchOffers()
 	s.standin("device-plugin", fmt.Sprint(rivalGPUs))
 	servedByThePlugin := func(name string) {
-		s.pluginOffers()
+		s.allocatable("nvidia.com/gpu", rivalGPUs)
 		p := s.start(pod(name, withLimit(container("main", stay), 1)))
 		output, _ := s.exec(p, "main", "echo $NVIDIA_VISIBLE_DEVICES")
 		assert.Regexp(t, `^\d\n$`, output)
@@ -154,6 +139,27 @@ func TestNodeMovesFromTheDevicePluginAndBack(t *testing.T) {
 	assert.Equal(t, []string{"plugin", "gpugraft", "plugin"}, history())
 }
 
+func TestNodeMovesFromNVIDIAsPluginToDevicePluginModeAndBack(t *testing.T) {
+	s, page := beginMigration(t)
+	s.upgrade("--set=mode=device-plugin,nodeSelector." + strings.ReplaceAll(migrationLabel, ".", `\.`) + "=enabled")
+	s.standin("device-plugin", fmt.Sprint(rivalGPUs))
+	s.allocatable("nvidia.com/gpu", rivalGPUs)
+	theirs := s.start(pod("theirs", withLimit(container("main", stay), 1)))
+	s.running(theirs, "main")
+
+	s.kubectl("label", "node", lab.NodeName, migrationLabel+"=enabled") // With no drain at first.
+	s.unready(s.driver().get, "pod "+s.namespace+"/theirs still has a GPU from a device plugin")
+	s.allocatable("nvidia.com/gpu", 0)
+	s.follow(page, "Move a node")
+	s.allocatable("nvidia.com/gpu", len(s.kernel().GPUs))
+	s.byKubelet = true
+	assert.Len(t, s.gpus(s.start(pod("ours", withLimit(container("main", stay), 1))), "main"), 1)
+
+	s.follow(page, "Move a node back")
+	s.allocatable("nvidia.com/gpu", rivalGPUs)
+	s.labelled(nil)
+}
+
 var slow = flag.Bool("slow", false, "also run the test that waits five minutes for the kubelet")
 
 func TestLimitsWorkLongAfterTheDevicePluginHasLeft(t *testing.T) {
@@ -163,7 +169,7 @@ func TestLimitsWorkLongAfterTheDevicePluginHasLeft(t *testing.T) {
 	}
 	s := begin(t)
 	stop := s.standin("device-plugin", fmt.Sprint(rivalGPUs))
-	s.pluginOffers()
+	s.allocatable("nvidia.com/gpu", rivalGPUs)
 	theirs := s.start(pod("theirs", withLimit(container("main", stay), 1)))
 	s.running(theirs, "main")
 	s.delete(theirs)
@@ -188,7 +194,7 @@ func TestI4GPUsAreWithheldBesideADevicePluginAndItsPods(t *testing.T) {
 	s.crash(own, "main")
 	assert.Equal(t, gpus, s.reports(own, "main", 2)[1].GPUs, "what was prepared is still served")
 
-	s.pluginOffers()
+	s.allocatable("nvidia.com/gpu", rivalGPUs)
 	history := s.watchOffers()
 	theirs := s.start(pod("theirs", withLimit(container("main", stay), 1)))
 	s.running(theirs, "main")

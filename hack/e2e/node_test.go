@@ -69,6 +69,7 @@ type labNode struct {
 	draWatcher *draclient.Client
 
 	minor   uint
+	hasDRA  bool
 	runtime string
 	// runtimeVersion is that of containerd or CRI-O.
 	runtimeVersion *version.Version
@@ -130,7 +131,7 @@ func (n *labNode) connect() error {
 	if err != nil {
 		return err
 	}
-	n.minor = kubelet.Minor()
+	n.minor, n.hasDRA = kubelet.Minor(), !opts.NoDRA
 	n.runtimeVersion, err = n.Version(context.Background(), n.runtime)
 	return err
 }

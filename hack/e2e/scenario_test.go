@@ -38,8 +38,9 @@ func begin(t *testing.T, labels ...string) scenario {
 	w, err := newWorkloads(t.Context(), "test-"+strings.ToLower(rand.Text()[:8]), labels...)
 	require.NoError(t, err)
 	s := scenario{w, t}
-	s.driverReady()
-	s.template("gpu", oneGPU())
+	if s.driverReady(); node.hasDRA {
+		s.template("gpu", oneGPU())
+	}
 	t.Cleanup(func() {
 		ctx := context.Background()
 		if t.Failed() {

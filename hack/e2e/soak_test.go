@@ -29,6 +29,7 @@ var (
 	soakDuration = flag.Duration("soak.duration", time.Minute, "how long the soak churns")
 	soakSeed     = flag.Uint64("soak.seed", 1, "seed of the soak's choices of pods and faults")
 	soakStandby  = flag.Bool("soak.standby", true, "whether the soak has the standby; without it, the soak fails")
+	soakPlugin   = flag.Bool("soak.device-plugin", false, "soak device-plugin mode")
 	soakBoth     = flag.Bool("soak.both", false, "also kill the driver and the standby at once, and only count the unguarded containers that then lack their GPU")
 )
 
@@ -37,7 +38,9 @@ type soak struct {
 	groups []*workloads
 	random *rand.Rand
 	serial atomic.Int64
-	faults map[string]int
+	// rejected counts the pods that the kubelet has failed for want of a device plugin.
+	rejected atomic.Int64
+	faults   map[string]int
 	// round holds the faults that are still to come before any is repeated.
 	round []string
 	// shares is set once the GPUs are offered in shares.
@@ -54,7 +57,10 @@ func TestSoak(t *testing.T) {
 	open.useGPUs(fmt.Sprintf("H100:%d,A100+MIG:2", len(open.kernel().GPUs)))
 	open.undo(reinstall) // Before the GPUs are checked, so that the layouts' partitions go.
 	values := []string{"--wait", "--values", lab.Checkout + "/deploy/examples/values/layouts.yaml", fmt.Sprint("--set=standby.enabled=", *soakStandby)}
-	if !node.since(partitionable) || !*soakStandby {
+	if *soakPlugin {
+		open.devicePluginMode(values...)
+		guarded.byKubelet = true
+	} else if !node.since(partitionable) || !*soakStandby {
 		open.upgrade(values...)
 	}
 	for _, s := range []scenario{open, guarded} {
@@ -79,6 +85,9 @@ func TestSoak(t *testing.T) {
 		"damage a record":        s.damageRecord,
 		"skip the scheduler":     s.skipScheduler,
 	}
+	if *soakPlugin {
+		delete(outside, "skip the scheduler")
+	}
 	all := maps.Clone(outside)
 	all["kill the driver"], all["hang and kill the driver"], all["roll the DaemonSet"] = kill(findDriver, 0), kill(findDriver, outage), rollOut
 	all["delete the DaemonSet"], all["roll out a bad image"] = s.deleteDaemonSet, s.rollOutBadImage
@@ -93,7 +102,10 @@ func TestSoak(t *testing.T) {
 		all = map[string]func(context.Context) error{"hang and kill both": killBoth}
 	}
 	s.churn(*soakDuration/3, all)
-	if s.shares = node.since(soundShares); s.shares {
+	if *soakPlugin {
+		all["change the config"] = s.changeConfig
+		s.round = append(s.round, "change the config")
+	} else if s.shares = node.since(soundShares); s.shares {
 		s.upgrade(append(values, "--set=shares=memory")...)
 		s.shared(s.kernel().GPUs[0], "memory")
 		all["change the shares"] = s.changeShares(values)
@@ -112,7 +124,7 @@ func TestSoak(t *testing.T) {
 	s.daemons(0, 0)
 	for i, gpu := range s.kernel().GPUs {
 		assert.Equal(t, sim.GPUState{MIGEnabled: gpu.MIGEnabled, Minor: gpu.Minor}, s.state(i), "GPU %d is as it was", i)
-		if node.since(partitionable) && gpu.MIGEnabled {
+		if node.since(partitionable) && gpu.MIGEnabled && !*soakPlugin {
 			s.hasPartitions(i)
 		}
 	}
@@ -159,30 +171,9 @@ func (s *soak) runOne(ctx context.Context, random *rand.Rand) error {
 	serial := s.serial.Add(1)
 	name := fmt.Sprint("pod-", serial)
 	script := fmt.Sprintf(`%strap 'exit 0' TERM; sleep 0.%d & wait`, report, random.IntN(10))
-	var pods []*corev1.Pod
-	switch serial % 9 { // In turn, so that a short soak has every kind.
-	case 0:
-		pods = append(pods, pod(name, container("main", script, "gpu")))
-	case 1:
-		pods = append(pods, pod(name, container("main", script, "split/a"), container("b", script, "split/b"), container("plain", script)))
-	case 2:
-		pods = append(pods, pod(name, limitOrClaim("main", script)))
-	case 3:
-		pods = append(pods, withInit(pod(name, container("main", script, "gpu")), container("init", report, "gpu")))
-	case 4:
-		if err := w.addClaim(ctx, name, oneGPU()); err != nil {
-			return err
-		}
-		pods = append(pods, pod(name, container("main", script, name)), pod(name+"-joins", container("main", script, name)))
-	case 5:
-		pods = append(pods, pod(name, container("main", script, "parts/a"), container("b", script, "parts/b")))
-	case 6:
-		pods = append(pods, pod(name, container("main", script, "mps-part")))
-	case 7:
-		pods = append(pods, pod(name, container("main", script, "mps"), container("b", script, "sliced")))
-	case 8:
-		template := map[bool]string{true: "share", false: "sliced"}[s.shares]
-		pods = append(pods, pod(name, container("main", script, template)), pod(name+"-too", container("main", script, template)))
+	pods, err := s.claimants(ctx, w, serial, name, script)
+	if err != nil {
+		return err
 	}
 	runs, force := 2+random.IntN(4), random.IntN(5) == 0
 	if !node.since(35) {
@@ -195,7 +186,11 @@ func (s *soak) runOne(ctx context.Context, random *rand.Rand) error {
 			return err
 		}
 		// Whatever the faults, a pod gets its GPU in the end.
-		if err := lab.Poll(ctx, patience, func(context.Context) error {
+		if err := lab.Poll(ctx, patience, func(ctx context.Context) error {
+			if *soakPlugin && wasRejected(ctx, p) {
+				s.rejected.Add(1)
+				return nil
+			}
 			reports, err := reportsOf(string(p.UID), "main")
 			if len(reports) < runs || reports[len(reports)-1].Empty() {
 				return errors.Join(err, fmt.Errorf("pod %s has not run %d times, the last with its GPU", p.Name, runs))
@@ -218,6 +213,45 @@ func (s *soak) runOne(ctx context.Context, random *rand.Rand) error {
 	}
 	pods[0].Namespace = w.namespace
 	return lab.Poll(ctx, 3*patience, func(ctx context.Context) error { return gone(ctx, pods[0]) })
+}
+
+// claimants returns each kind of pod in turn, so that a short soak has them all.
+func (s *soak) claimants(ctx context.Context, w *workloads, serial int64, name, script string) (pods []*corev1.Pod, err error) {
+	if *soakPlugin {
+		main := withLimit(container("main", script), 1)
+		return [][]*corev1.Pod{
+			{pod(name, main)},
+			{pod(name, main, withLimit(container("b", script), 1), container("plain", script))},
+			{withInit(pod(name, main), withLimit(container("init", report), 1))},
+			{pod(name, withResource(main, "nvidia.com/mig-1g.5gb", 1), withResource(container("b", script), "nvidia.com/mig-2g.10gb", 1))},
+			{pod(name, main), pod(name+"-too", main)},
+		}[serial%5], nil
+	}
+	switch serial % 9 {
+	case 0:
+		pods = append(pods, pod(name, container("main", script, "gpu")))
+	case 1:
+		pods = append(pods, pod(name, container("main", script, "split/a"), container("b", script, "split/b"), container("plain", script)))
+	case 2:
+		pods = append(pods, pod(name, limitOrClaim("main", script)))
+	case 3:
+		pods = append(pods, withInit(pod(name, container("main", script, "gpu")), container("init", report, "gpu")))
+	case 4:
+		if err := w.addClaim(ctx, name, oneGPU()); err != nil {
+			return nil, err
+		}
+		pods = append(pods, pod(name, container("main", script, name)), pod(name+"-joins", container("main", script, name)))
+	case 5:
+		pods = append(pods, pod(name, container("main", script, "parts/a"), container("b", script, "parts/b")))
+	case 6:
+		pods = append(pods, pod(name, container("main", script, "mps-part")))
+	case 7:
+		pods = append(pods, pod(name, container("main", script, "mps"), container("b", script, "sliced")))
+	case 8:
+		template := map[bool]string{true: "share", false: "sliced"}[s.shares]
+		pods = append(pods, pod(name, container("main", script, template)), pod(name+"-too", container("main", script, template)))
+	}
+	return pods, nil
 }
 
 // allowance is how far each figure may rise, between two idle moments.
@@ -284,6 +318,10 @@ func (s *soak) summarize() {
 	s.t.Logf("%d faults: %v", total, s.faults)
 	s.t.Logf("audit records: %v", events)
 	assert.Positive(s.t, runs)
+	if *soakPlugin {
+		s.t.Logf("the kubelet rejected %d pods while it had no plugin, or no healthy device", s.rejected.Load())
+		assert.Less(s.t, int(s.rejected.Load()), len(uids)/2)
+	}
 	if !*soakBoth {
 		assert.Zero(s.t, without, "containers that ran without their GPU")
 	}

@@ -8,10 +8,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpugraft/gpugraft/hack/lab"
 	"github.com/gpugraft/gpugraft/internal/deadline"
@@ -122,6 +125,19 @@ func (s *soak) changeShares(values []string) func(context.Context) error {
 		s.upgrade(append(values, "--set=shares="+kinds[s.faults["change the shares"]%len(kinds)])...)
 		return nil
 	}
+}
+
+// changeConfig goes through the ways of sharing, under the pods that have the last.
+func (s *soak) changeConfig(context.Context) error {
+	configs := []string{"mps", "sliced", "whole"}
+	s.pickConfig(configs[s.faults["change the config"]%len(configs)])
+	return nil
+}
+
+// wasRejected reports whether the kubelet has failed a pod at admission, as it does under any device plugin that is away.
+func wasRejected(ctx context.Context, p *corev1.Pod) bool {
+	now, err := node.kube.CoreV1().Pods(p.Namespace).Get(ctx, p.Name, metav1.GetOptions{})
+	return err == nil && (now.Status.Reason == "UnexpectedAdmissionError" || strings.HasPrefix(now.Status.Reason, "OutOfnvidia.com/"))
 }
 
 func (s *soak) damageRecord(ctx context.Context) error {

@@ -129,7 +129,9 @@ func TestFrozenServerOfEitherKindStopsNoContainer(t *testing.T) {
 		s.crash(p, "main")
 		s.reports(p, "plain", i+2)
 		assert.Equal(t, gpus, s.reports(p, "main", i+2)[i+1].GPUs)
-		assert.Less(t, time.Since(began), allow(12*time.Second), "that is before any probe has ended it")
+		if node.since(35) || i == 0 { // An older kubelet takes over 10 s for a second restart.
+			assert.Less(t, time.Since(began), allow(12*time.Second), "that is before any probe has ended it")
+		}
 		_ = server.signal(t.Context(), "CONT")
 	}
 	s.bothServe()

@@ -135,6 +135,10 @@ func TestAllOfAGPUsSharesStayAllOfIt(t *testing.T) {
 	})
 	_, elsewhere := s.run("elsewhere", "gpu")
 	assert.NotEqual(t, gpus, elsewhere)
+	if node.since(36) {
+		renamed := s.start(pod("renamed", withResource(container("main", stay), "nvidia.com/gpu.shared", 1)))
+		assert.Equal(t, elsewhere, s.gpus(renamed, "main"), "that limit gets one share")
+	}
 
 	release := s.linger(old)
 	s.forceDelete(old)

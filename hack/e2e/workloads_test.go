@@ -27,6 +27,8 @@ type workloads struct {
 	namespace string
 	// These go into the evidence.
 	guarded, fleeting bool
+	// byKubelet is set once limits go through the device plugin.
+	byKubelet bool
 
 	mu         sync.Mutex
 	templates  []string
@@ -123,10 +125,14 @@ func (w *workloads) addPod(ctx context.Context, p *corev1.Pod) (*corev1.Pod, err
 		var noted []evidence.Container
 		for _, c := range allContainers(scheduled) {
 			uuids, err := allocated(ctx, scheduled, c)
+			limited := w.byKubelet && len(c.Resources.Limits) > 0
+			if limited {
+				uuids, err = admitted(scheduled, c)
+			}
 			if err != nil {
 				return err
 			}
-			noted = append(noted, evidence.Container{PodUID: string(scheduled.UID), Pod: p.Name, Name: c.Name, Guarded: w.guarded, Fleeting: w.fleeting, Allocated: uuids})
+			noted = append(noted, evidence.Container{PodUID: string(scheduled.UID), Pod: p.Name, Name: c.Name, Guarded: w.guarded || limited, Fleeting: w.fleeting, Allocated: uuids})
 		}
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -187,7 +193,9 @@ func (w *workloads) clear(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if len(left.Items) == 0 {
+		if len(left.Items) == 0 && !node.hasDRA {
+			return nil
+		} else if len(left.Items) == 0 {
 			return claims.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{})
 		}
 		for _, p := range left.Items {

@@ -83,7 +83,7 @@ func TestGuardIsNoLocalStorageAndCoversTheLimitsThatAreServed(t *testing.T) {
 }
 
 func TestExampleQuotaNamesEveryClassOfTheChart(t *testing.T) {
-	manifests, err := render(t, "1.37.0", "--show-only=templates/deviceclasses.yaml")
+	manifests, err := render(t, "1.37.0", "--show-only=templates/deviceclasses.yaml", "shares=4")
 	require.NoError(t, err)
 	names := func(pattern, text string) (found []string) {
 		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {

@@ -42,7 +42,11 @@ func (c *clinic) surveyAs(driver string) (report doctor.Report, listed []string)
 	cluster := claims.NewDiagnosis(claims.DiagnosisOptions{DriverName: driver, Connect: c.connect, RefusedHandlers: regexp.MustCompile("kata|runsc")})
 	results := doctor.Run(c.t.Context(), c.limit, cluster.ClusterChecks())
 	report = doctor.NewReport("test", "", results, cluster.Workloads())
-	for _, w := range report.Workloads {
+	return report, c.lines(report.Workloads)
+}
+
+func (c *clinic) lines(workloads []doctor.Workload) (listed []string) {
+	for _, w := range workloads {
 		line := fmt.Append(nil, w.Kind, " ", w.Name, " ", w.Pods)
 		for _, problem := range w.Problems {
 			assert.NotEmpty(c.t, problem.Remedy)
@@ -50,7 +54,33 @@ func (c *clinic) surveyAs(driver string) (report doctor.Report, listed []string)
 		}
 		listed = append(listed, string(line))
 	}
-	return report, listed
+	return listed
+}
+
+func TestDoctorListsWhatEachModeWouldBreak(t *testing.T) {
+	c := newClinicAPI(t)
+	c.populate(`
+		resource.k8s.io/v1 ResourceClaimTemplate gpu spec: {spec: {devices: {requests: [{exactly: {deviceClassName: gpu.nvidia.com}}]}}}
+		v1 Pod claim spec: {resourceClaims: [{name: gpu, resourceClaimTemplateName: gpu}]}
+		v1 Pod class spec: {runtimeClassName: nvidia}
+		v1 Pod pinned spec: {nodeName: a, containers: [{resources: {limits: {nvidia.com/gpu: 1}}}]}
+		v1 Pod renamed spec: {containers: [{resources: {limits: {nvidia.com/a100: 1}}}]}
+		v1 Pod shared spec: {containers: [{resources: {limits: {nvidia.com/gpu.shared: 1}}}]}`)
+	want := map[bool][]string{
+		false: {"Pod class 1, runtime-class fail", "Pod pinned 1, node-name fail", "Pod renamed 1, other-resource fail", "Pod shared 1, other-resource fail"},
+		true:  {"Pod claim 1, claim fail", "Pod class 1, runtime-class fail", "Pod renamed 1, other-resource fail"},
+	}
+	for devicePlugin, otherMode := range map[bool]string{false: "device-plugin", true: "dra"} {
+		cluster := claims.NewDiagnosis(claims.DiagnosisOptions{DriverName: "gpu.nvidia.com", Connect: c.connect, DevicePlugin: devicePlugin})
+		report := doctor.NewReport("test", "", doctor.Run(t.Context(), c.limit, cluster.ClusterChecks()), cluster.Workloads())
+		other, _ := cluster.OtherMode()
+		report.Compare(other)
+		assert.Equal(t, want[devicePlugin], c.lines(report.Workloads))
+		assert.Equal(t, want[!devicePlugin], c.lines(report.OtherMode.Workloads))
+		var text strings.Builder
+		require.NoError(t, report.WriteText(&text))
+		assert.Regexp(t, "With --mode="+otherMode+", the list would be:(?s:.*)runtimeClass.create", text.String())
+	}
 }
 
 func TestDoctorListsEachKindOfBreakage(t *testing.T) {
@@ -70,7 +100,7 @@ func TestDoctorListsEachKindOfBreakage(t *testing.T) {
 		resource.k8s.io/v1 ResourceClaim orphan-gpu metadata: {ownerReferences: [{kind: Pod, name: orphan, controller: true}]}, spec: {devices: {config: [{opaque: {driver: gpu.nvidia.com, parameters: {}}}]}}
 		v1 Pod orphan spec: {resourceClaims: [{name: gpu, resourceClaimTemplateName: gone}]}, status: {resourceClaimStatuses: [{name: gpu, resourceClaimName: orphan-gpu}]}
 		v1 Pod nvlink spec: {resourceClaims: [{name: gpu, resourceClaimTemplateName: channel}]}
-		v1 Pod fine spec: {runtimeClassName: nvidia-mended, nodeSelector: {nvidia.com/gpu.present: "true"}, containers: [{env: [{name: NVIDIA_VISIBLE_DEVICES, value: all}], resources: {limits: {nvidia.com/gpu: 1, nvidia.com/mig-1g.5gb: 1, nvidia.com/hostdev: 1, nvidia.com/gpu.shared: 0}}}, {env: [{name: NVIDIA_VISIBLE_DEVICES, value: void}]}]}
+		v1 Pod fine spec: {runtimeClassName: nvidia-mended, nodeSelector: {nvidia.com/gpu.present: "true", nvidia.com/gpu.product: L4}, containers: [{env: [{name: NVIDIA_VISIBLE_DEVICES, value: all}], resources: {limits: {nvidia.com/gpu: 1, nvidia.com/mig-1g.5gb: 1, nvidia.com/hostdev: 1, nvidia.com/gpu.shared: 0}}}, {env: [{name: NVIDIA_VISIBLE_DEVICES, value: void}]}]}
 		v1 Pod fine-in-vm spec: {runtimeClassName: vm, resourceClaims: [{name: nic, resourceClaimTemplateName: nic}]}
 		v1 Pod claim-in-vm spec: {runtimeClassName: vm, resourceClaims: [{name: gpu, resourceClaimTemplateName: good}]}
 		v1 Pod limit-in-vm spec: {runtimeClassName: runsc, containers: [{resources: {limits: {nvidia.com/gpu: 1}}}]}
@@ -80,8 +110,8 @@ func TestDoctorListsEachKindOfBreakage(t *testing.T) {
 		v1 Pod done spec: {runtimeClassName: nvidia}, status: {phase: Succeeded}
 		apps/v1 Deployment web spec: {template: {spec: {runtimeClassName: nvidia}}}
 		v1 Pod web-1 metadata: {labels: {pod-template-hash: abc}, ownerReferences: [{kind: ReplicaSet, name: web-abc, controller: true}]}, spec: {runtimeClassName: nvidia}
-		v1 Pod web-2 metadata: {labels: {pod-template-hash: def}, ownerReferences: [{kind: ReplicaSet, name: web-def, controller: true}]}, spec: {nodeSelector: {nvidia.com/gpu.product: L4}}
-		apps/v1 StatefulSet db spec: {template: {spec: {affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{preference: {matchExpressions: [{key: nvidia.com/cuda.driver.major}]}}]}}}}}
+		v1 Pod web-2 metadata: {labels: {pod-template-hash: def}, ownerReferences: [{kind: ReplicaSet, name: web-def, controller: true}]}, spec: {nodeSelector: {nvidia.com/gpu.clique: a.1}}
+		apps/v1 StatefulSet db spec: {template: {spec: {affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{preference: {matchExpressions: [{key: nvidia.com/vgpu.present}]}}]}}}}}
 		apps/v1 DaemonSet exporter spec: {template: {spec: {containers: [{env: [{name: NVIDIA_VISIBLE_DEVICES, value: all}]}]}}}
 		batch/v1 CronJob nightly spec: {jobTemplate: {spec: {template: {spec: {containers: [{resources: {limits: {nvidia.com/gpu.shared: 1}}}]}}}}}
 		batch/v1 Job nightly-1 metadata: {ownerReferences: [{kind: CronJob, name: nightly, controller: true}]}, spec: {template: {spec: {runtimeClassName: nvidia}}}

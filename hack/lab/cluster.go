@@ -51,7 +51,10 @@ resolvConf: ""
 maxPods: 250
 makeIPTablesUtilChains: false
 imageGCHighThresholdPercent: 100
-featureGates: {KubeletCrashLoopBackOffMax: true}
+`
+
+// shortBackOff takes Kubernetes 1.32.
+const shortBackOff = `featureGates: {KubeletCrashLoopBackOffMax: true}
 crashLoopBackOff: {maxContainerRestartPeriod: 2s}
 `
 
@@ -100,6 +103,9 @@ func (l *Lab) configureCluster(opts Options) error {
 	kubelet, users := kubeletOffTheHost, maps.Clone(identities)
 	if opts.VM {
 		kubelet = kubeletInAGuest
+	}
+	if opts.Kubernetes != "1.30" {
+		kubelet += shortBackOff
 	}
 	nodes := l.nodes(opts)
 	for _, n := range nodes {

@@ -190,7 +190,7 @@ func (l *Lab) Install(ctx context.Context) error {
 			err = l.expect(ctx, strconv.Itoa(len(nodes)), "-n", Namespace, "get", "daemonset", "gpugraft-standby", "-o=jsonpath={.status.numberReady}")
 		}
 		for _, n := range nodes {
-			if err == nil && n.HasGPUs {
+			if err == nil && n.HasGPUs && !slices.Contains(opts.Set, "mode=device-plugin") {
 				err = l.expect(ctx, "resourceslice", "get", "resourceslices", "--field-selector=spec.nodeName="+n.Name, "-o=name")
 			}
 		}

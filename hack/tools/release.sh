@@ -6,12 +6,13 @@
 set -euo pipefail
 
 case ${1:-} in
+1.30) version=1.30.3 ;;
 1.32) version=1.32.3 ;;
 1.33) version=1.33.4 ;;
 1.34) version=1.34.3 ;;
 1.35 | 1.36) exec "$(dirname "${BASH_SOURCE[0]}")/build.sh" "kubernetes-$1" ;;
 *)
-	echo "the Kubernetes releases to choose from are 1.32 to 1.36, not '${1:-}'; others go in --bin-dir" >&2
+	echo "the Kubernetes releases to choose from are 1.30 and 1.32 to 1.36, not '${1:-}'; others go in --bin-dir" >&2
 	exit 2
 	;;
 esac

@@ -7,6 +7,10 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 )
 
+// AllocationGuardPath is where the device plugin has the kubelet mount a file. No OCI runtime can, so the
+// container starts only if the NRI plugin has taken the mount away. The pod may have the other guard as well.
+const AllocationGuardPath = "/proc/gpu-not-injected-yet"
+
 // Pod identifies a pod as the runtime knows it.
 type Pod struct {
 	Namespace string `json:"namespace"`
@@ -28,6 +32,8 @@ type Container struct {
 	Static bool
 	// Guarded is set when the container cannot start without the NRI plugin's answer.
 	Guarded bool
+	// Allocated is set when it has a mount at AllocationGuardPath.
+	Allocated bool
 	// UserNamespace is set for hostUsers: false.
 	UserNamespace bool
 	// Env holds NAME=value entries.

@@ -13,6 +13,9 @@ var ErrPartlyPrepared = errors.New("the hardware has been changed in vain")
 // ErrPartitionLost means that a prepared partition is no longer there.
 var ErrPartitionLost = errors.New("the partition has been destroyed by another tool, or by a reset of its GPU")
 
+// ErrOtherMode marks GPUs that are withheld for gpugraft's own pods of the other mode. The store keeps those from each other's devices.
+var ErrOtherMode = errors.New("a pod has a GPU from the other mode")
+
 type marked struct {
 	error
 	mark error

@@ -41,6 +41,8 @@ type GPU struct {
 
 	// NVLinkGroup is equal for the GPUs that NVLink joins.
 	NVLinkGroup string `json:"nvlinkGroup,omitempty"`
+	// MIGCapable is set if the card has a MIG mode, on or off.
+	MIGCapable bool `json:"migCapable,omitempty"`
 	// MIG is nil unless the card is in MIG mode, or can be switched to it.
 	MIG *MIG `json:"mig,omitempty"`
 

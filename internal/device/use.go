@@ -151,6 +151,16 @@ func (inv Inventory) Device(name string) (Device, bool) {
 	return Device{}, false
 }
 
+// WithUUID returns the GPU or the existing partition that has a UUID, with its card, if that answers.
+func (inv Inventory) WithUUID(uuid string) (GPU, Device, bool) {
+	for _, card := range inv.Present() {
+		if found, ok := first(append(card.Existing(), card.Whole()), func(d Device) bool { return d.UUID == uuid }); ok {
+			return card, found, true
+		}
+	}
+	return GPU{}, Device{}, false
+}
+
 // Use is what one result of a claim does with a device. It is stored with the claim.
 type Use struct {
 	Device
@@ -180,6 +190,8 @@ type MPS struct {
 	// MemoryLimit is in bytes for each client, or 0 for none.
 	MemoryLimit int64 `json:"memoryLimit,omitempty"`
 	MultiUser   bool  `json:"multiUser,omitempty"`
+	// OfDevice is set where all the shares of a device are clients of one daemon, whose name begins with the device's.
+	OfDevice bool `json:"ofDevice,omitempty"`
 }
 
 // Conflicts reports whether two claims cannot have their uses at once.

@@ -25,6 +25,25 @@ type Report struct {
 	Status    Status     `json:"status"`
 	Checks    []Result   `json:"checks"`
 	Workloads []Workload `json:"workloads,omitempty"`
+	// OtherMode is for a cluster, and has no bearing on Status.
+	OtherMode *OtherMode `json:"otherMode,omitempty"`
+}
+
+// The ways in which a node can offer its GPUs.
+const (
+	DRAMode          = "dra"
+	DevicePluginMode = "device-plugin"
+)
+
+// OtherMode has what would break in the mode that was not asked about.
+type OtherMode struct {
+	Mode      string     `json:"mode"`
+	Workloads []Workload `json:"workloads"`
+}
+
+// Compare adds that to the report.
+func (r *Report) Compare(other OtherMode) {
+	r.OtherMode = &OtherMode{other.Mode, append([]Workload{}, NewReport("", "", nil, other.Workloads).Workloads...)}
 }
 
 // Workload is an object that moving to gpugraft affects. Pods count under their owner.
@@ -94,12 +113,11 @@ func (r Report) WriteText(out io.Writer) error {
 		text = fmt.Appendf(text, "gpugraft %s, node %s\n\n", r.Version, r.Node)
 	}
 	text = appendResults(text, "", r.Checks)
-	for _, w := range r.Workloads {
-		text = fmt.Appendf(text, "\n%s %s", w.Kind, path.Join(w.Namespace, w.Name))
-		if w.Pods > 0 && w.Kind != "Pod" {
-			text = fmt.Appendf(text, " (%s)", Count(w.Pods, "pod"))
-		}
-		text = appendResults(append(text, '\n'), "  ", w.Problems)
+	text = appendWorkloads(text, r.Workloads)
+	if other := r.OtherMode; other != nil && len(other.Workloads) == 0 {
+		text = fmt.Appendf(text, "\nWith --mode=%s, no workload would break.\n", other.Mode)
+	} else if other != nil {
+		text = appendWorkloads(fmt.Appendf(text, "\nWith --mode=%s, the list would be:\n", other.Mode), other.Workloads)
 	}
 	tally := map[Status]int{}
 	for _, check := range r.Checks {
@@ -108,6 +126,17 @@ func (r Report) WriteText(out io.Writer) error {
 	text = fmt.Appendf(text, "\n%d ok, %s, %d failed, %d skipped\n", tally[OK], Count(tally[Warn], "warning"), tally[Fail], tally[Skipped])
 	_, err := out.Write(text)
 	return err
+}
+
+func appendWorkloads(text []byte, workloads []Workload) []byte {
+	for _, w := range workloads {
+		text = fmt.Appendf(text, "\n%s %s", w.Kind, path.Join(w.Namespace, w.Name))
+		if w.Pods > 0 && w.Kind != "Pod" {
+			text = fmt.Appendf(text, " (%s)", Count(w.Pods, "pod"))
+		}
+		text = appendResults(append(text, '\n'), "  ", w.Problems)
+	}
+	return text
 }
 
 func appendResults(text []byte, indent string, results []Result) []byte {

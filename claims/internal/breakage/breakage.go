@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -38,6 +37,8 @@ type Options struct {
 	Taints bool
 	// RefusedHandlers, unless nil, matches the runtime handlers that get no GPU.
 	RefusedHandlers *regexp.Regexp
+	// DevicePlugin is whether the nodes would be in device-plugin mode.
+	DevicePlugin bool
 }
 
 type object struct{ kind, namespace, name string }
@@ -68,14 +69,14 @@ type finder struct {
 	// bridgedGPUs is the size of the largest node where NVLink joins some GPUs and not all.
 	bridgedGPUs int64
 	// jobOwners has the Jobs that have a controller.
-	jobOwners map[object]object
-	found     map[object]*doctor.Workload
+	jobOwners         map[object]object
+	dra, devicePlugin workloads
 }
 
 // Findings are what Find has seen.
 type Findings struct {
 	// Workloads are in the order of their names, each with its failures ahead of its warnings.
-	Workloads []doctor.Workload
+	Workloads, InOtherMode []doctor.Workload
 	// Omitted counts, by the name of a warning, the objects that it was too common to list.
 	Omitted map[string]int
 	// MissedFailures has the errors of lists that might have shown a failure, and
@@ -87,40 +88,25 @@ type Findings struct {
 func Find(ctx context.Context, client kubernetes.Interface, opts Options) (all Findings) {
 	f := &finder{
 		Options: opts, handlers: map[string]string{}, gpuClasses: map[string]bool{"gpu.nvidia.com": true, "mig.nvidia.com": true, monitorClass: true}, served: map[string]bool{},
-		lackingClasses: map[string]string{}, claims: map[object][]doctor.Result{}, jobOwners: map[object]object{}, found: map[object]*doctor.Workload{},
+		lackingClasses: map[string]string{}, claims: map[object][]doctor.Result{}, jobOwners: map[object]object{}, dra: workloads{}, devicePlugin: workloads{},
 		sources: map[string]string{}, holding: map[object]bool{}, priorities: map[string]*schedulingv1.PriorityClass{},
 	}
 	all.MissedWarnings = f.visitPlacement(ctx, client)
 	all.MissedFailures = f.visitAll(ctx, client)
 	all.MissedWarnings = errors.Join(all.MissedWarnings, f.visitQuotas(ctx, client))
-	for _, key := range slices.SortedFunc(maps.Keys(f.found), func(a, b object) int {
-		return cmp.Or(cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.name, b.name), cmp.Compare(a.kind, b.kind))
-	}) {
-		workload := *f.found[key]
-		slices.SortFunc(workload.Problems, func(a, b doctor.Result) int {
-			return cmp.Or(cmp.Compare(a.Status, b.Status), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Detail, b.Detail))
-		})
-		all.Workloads = append(all.Workloads, workload)
+	chosen, other := f.dra, f.devicePlugin
+	if opts.DevicePlugin {
+		chosen, other = other, chosen
 	}
-	all.Workloads, all.Omitted = thinOut(all.Workloads)
+	all.Workloads, all.Omitted = thinOut(chosen.sorted())
+	all.InOtherMode, _ = thinOut(other.sorted())
 	return all
 }
 
-// note adds to what is known of an owner, whose pods mostly repeat its template.
+// note files each problem under the modes that have it.
 func (f *finder) note(owner object, pods int, problems []doctor.Result) {
-	if len(problems) == 0 {
-		return
-	}
-	if f.found[owner] == nil {
-		f.found[owner] = &doctor.Workload{Kind: owner.kind, Namespace: owner.namespace, Name: owner.name}
-	}
-	workload := f.found[owner]
-	workload.Pods += pods
-	for _, problem := range problems {
-		if !slices.Contains(workload.Problems, problem) {
-			workload.Problems = append(workload.Problems, problem)
-		}
-	}
+	f.dra.add(owner, pods, slices.DeleteFunc(slices.Clone(problems), func(problem doctor.Result) bool { return problem.Name == claimRule }))
+	f.devicePlugin.add(owner, pods, slices.DeleteFunc(slices.Clone(problems), onlyUnderDRA))
 }
 
 // ownerOf returns the object whose manifest someone would have to edit.

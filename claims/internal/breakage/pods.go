@@ -15,7 +15,10 @@ import (
 	"github.com/gpugraft/gpugraft/internal/doctor"
 )
 
-const useAClaim = "Give the container a claim: see deploy/examples/one-gpu.yaml."
+const (
+	useAClaim = "Give the container a claim: see deploy/examples/one-gpu.yaml."
+	useShares = "Set the chart's shares, which serves nvidia.com/gpu.shared from Kubernetes 1.36, or use a claim that asks for a share: see docs/sharing.md."
+)
 
 // namedAfterModel matches the resources of device plugins that name a GPU after
 // its model or its passthrough. Network cards live under nvidia.com too.
@@ -33,6 +36,9 @@ func (d demand) gpus() bool { return d.limit || d.ownClaim || d.namedClaim }
 
 func (f *finder) podProblems(pod *corev1.Pod) []doctor.Result {
 	problems, wants := f.claimProblems(pod)
+	if wants.gpus() {
+		problems = append(problems, failure(claimRule, "it has a claim for NVIDIA's devices, and a node in device-plugin mode offers none to claims", "Keep a node pool in DRA mode for it, or give it a limit."))
+	}
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		limited := false
 		for name, amount := range container.Resources.Limits {
@@ -86,8 +92,10 @@ func (f *finder) limitProblems(container, resource string) []doctor.Result {
 	limit := fmt.Sprintf("the container %s has the limit %s", container, resource)
 	whole, partition := resource == "nvidia.com/gpu", strings.HasPrefix(resource, "nvidia.com/mig-") && !strings.HasSuffix(resource, ".shared")
 	switch {
+	case !f.served[resource] && strings.HasSuffix(resource, ".shared") && (resource == "nvidia.com/gpu.shared" || strings.HasPrefix(resource, "nvidia.com/mig-")):
+		return []doctor.Result{failure("other-resource", limit+", for which there is no DeviceClass", useShares)}
 	case !whole && !partition && !f.served[resource]:
-		return []doctor.Result{failure("other-resource", limit+", which only a device plugin offers", "Use a claim that selects the model or asks for sharing: see docs/claims.md.")}
+		return []doctor.Result{failure("other-resource", limit+", which only another device plugin offers", "Use a claim that selects the model or asks for sharing: see docs/claims.md.")}
 	case !f.ExtendedResources:
 		return []doctor.Result{failure("limit", limit+", and this cluster lacks DRA extended resources", "Upgrade to Kubernetes 1.36 first. Or else: "+useAClaim)}
 	case partition && !f.served[resource]:
@@ -116,7 +124,7 @@ func (f *finder) runtimeProblems(class *string, gpus bool) []doctor.Result {
 			"Run it under runc or crun, or keep its nodes on NVIDIA's plugin.")}
 	case strings.HasPrefix(handler, "nvidia"):
 		return []doctor.Result{failure("runtime-class", "its RuntimeClass "+*class+" stops working when the toolkit goes",
-			"Drop runtimeClassName, or make that RuntimeClass anew with the handler runc or crun.")}
+			"Delete that RuntimeClass and set the chart's runtimeClass.create, which supplies one named nvidia for the default handler. Or drop runtimeClassName.")}
 	}
 	return nil
 }
@@ -147,14 +155,10 @@ func selectorProblems(spec corev1.PodSpec) (problems []doctor.Result) {
 		}
 	}
 	for _, label := range labels {
-		// The GPU Operator or the administrator sets these two, and they stay.
-		stays := label == "nvidia.com/gpu.present" || strings.HasPrefix(label, "nvidia.com/gpu.deploy.")
-		if discoveredLabel.MatchString(label) && !stays {
-			problems = append(problems, warning("selector", "it selects nodes by "+label+", which GPU Feature Discovery sets",
-				"Keep that running on its own, or select on the claim's attributes: see docs/migration.md."))
+		if label == "nvidia.com/gpu.clique" || strings.HasPrefix(label, "nvidia.com/vgpu.") {
+			problems = append(problems, warning("selector", "it selects nodes by "+label+", which GPU Feature Discovery sets and gpugraft does not",
+				"Keep that running on its own: see docs/labels.md."))
 		}
 	}
 	return problems
 }
-
-var discoveredLabel = regexp.MustCompile(`^nvidia\.com/(gpu\.|cuda\.|gfd\.|vgpu\.|mig-|mig\.(capable|strategy)|mps\.capable)`)

@@ -35,8 +35,9 @@ type Options struct {
 	Claims   allocation.Client
 	Store    *store.Store
 	NodeName string
-	// KubeletDir is where this process sees that folder.
-	KubeletDir string
+	// KubeletDir and HostRoot are where this process sees that folder and the node's root.
+	KubeletDir, HostRoot string
+	Inventory            func() (device.Inventory, error)
 	// Shares is the setting's count, for ShareOf.
 	Shares int
 	Log    logrus.FieldLogger
@@ -204,11 +205,16 @@ func (e *Entitlements) Ensure(ctx context.Context, pod *corev1.Pod) (Pod, error)
 		return Pod{}, err
 	}
 	found := e.remember(Pod{Entitlement: checked, ReportOnly: pods.Finished(pod)})
+	e.keep(found)
+	return found, nil
+}
+
+// keep stores an entitlement that is new in memory.
+func (e *Entitlements) keep(found Pod) {
 	if err := e.save(found); err != nil { // The one in memory serves until a restart, and Repair tries again.
 		e.opts.Log.WithError(err).WithField("pod", found.Pod.String()).Warn("Cannot store what a pod is entitled to")
 	}
 	e.queue.Add(found.Pod) // It may have been deleted during the check.
-	return found, nil
 }
 
 func (e *Entitlements) save(found Pod) error {

@@ -22,6 +22,11 @@ func (p Pod) Assignments() (all []device.Assignment) {
 	return all
 }
 
+// HasClaim reports whether the scheduler has allocated one of this driver's devices to the pod. Admin access counts only where asked for.
+func (p Pod) HasClaim(admin bool) bool {
+	return slices.ContainsFunc(p.Assignments(), func(a device.Assignment) bool { return !p.IsFromKubelet(a) && (admin || !a.AdminAccess) })
+}
+
 // HoldsForeignDevice reports whether the pod has a GPU from NVIDIA's DRA driver.
 func (p Pod) HoldsForeignDevice() bool {
 	for _, assignments := range p.Containers {

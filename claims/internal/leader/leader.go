@@ -23,6 +23,8 @@ import (
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 
 	"github.com/gpugraft/gpugraft/claims/internal/allocation"
+	"github.com/gpugraft/gpugraft/claims/internal/checkpoint"
+	"github.com/gpugraft/gpugraft/claims/internal/deviceplugin"
 	"github.com/gpugraft/gpugraft/claims/internal/dra"
 	"github.com/gpugraft/gpugraft/claims/internal/entitle"
 	"github.com/gpugraft/gpugraft/claims/internal/kubelet"
@@ -51,8 +53,10 @@ type Options struct {
 	HostRoot, KubeletDir, InstanceID, DaemonSet string
 	ReportHealth                                bool
 	Plugin                                      dra.Plugin
-	Publisher                                   *publish.Publisher
-	State                                       *state.State
+	// DevicePlugin is nil in DRA mode.
+	DevicePlugin *deviceplugin.Server
+	Publisher    *publish.Publisher
+	State        *state.State
 	// SameName is set while the leader has lately seen another driver of this one's name.
 	SameName *condition.Condition
 	// Workers run while this instance leads.
@@ -87,6 +91,9 @@ func (i *Instance) Ready() error {
 	if i.standby.Load() {
 		return nil // Unless this instance is ready, the other is never told to go.
 	}
+	if i.opts.DevicePlugin != nil {
+		return cmp.Or(i.opts.SameName.Err(), i.opts.DevicePlugin.Ready())
+	}
 	return cmp.Or(i.opts.SameName.Err(), i.link.Err(i.opts.State.Node.KubeletMinor() >= minorWithConnection))
 }
 
@@ -98,7 +105,7 @@ func (i *Instance) Run(parent context.Context) error {
 	ctx, fail := context.WithCancelCause(parent)
 	i.opts.Plugin.Fail = fail
 	i.Changes.OnChange(i.opts.Publisher.Wake)
-	go i.Changes.WatchFolders(ctx, i.registryDir, filepath.Join(i.opts.HostRoot, otherdrivers.DevicePluginDir))
+	go i.Changes.WatchFolders(ctx, i.registryDir, filepath.Join(i.opts.HostRoot, checkpoint.Dir))
 	following, elected := context.WithCancel(ctx)
 	defer elected()
 	resign := func() {}
@@ -135,7 +142,7 @@ func (i *Instance) follow(ctx, following context.Context) (helper *kubeletplugin
 	notify.Loop(following, notify.Burst, func() time.Duration {
 		switch {
 		case helper != nil || node.Get() == nil || !i.opts.State.Holders.Connected(ctx):
-		case node.KubeletMinor() >= minorWithRollingUpdate && i.opts.InstanceID != "" && len(i.sameNameSockets()) == 0:
+		case i.opts.DevicePlugin == nil && node.KubeletMinor() >= minorWithRollingUpdate && i.opts.InstanceID != "" && len(i.sameNameSockets()) == 0:
 			i.standby.Store(false)
 			helper = i.register(ctx, i.opts.InstanceID)
 		case !i.standby.Swap(true):
@@ -157,10 +164,15 @@ func (i *Instance) lead(ctx context.Context, helper *kubeletplugin.Helper) {
 		monitors *kubeletplugin.Helper
 		sameName otherdrivers.Sighting
 		// The store is read in the background, as its disk may hang.
-		monitorsPrepared atomic.Bool
+		claimsPrepared, monitorsPrepared atomic.Bool
 	)
 	defer func() { helper.Stop(); monitors.Stop(); tasks.Wait() }()
-	go func() { monitorsPrepared.Store(i.opts.State.Store.HasMonitors()); i.Changes.Notify() }()
+	go func() {
+		claims, monitors := i.opts.State.Store.HasClaims()
+		claimsPrepared.Store(claims)
+		monitorsPrepared.Store(monitors)
+		i.Changes.Notify()
+	}()
 
 	i.lookForSameName(ctx, &sameName)
 	for _, worker := range i.opts.Workers {
@@ -173,7 +185,7 @@ func (i *Instance) lead(ctx context.Context, helper *kubeletplugin.Helper) {
 		if i.lookForSameName(ctx, &sameName) {
 			helper.Stop()
 			helper, again = nil, otherdrivers.PollInterval
-		} else if helper == nil {
+		} else if helper == nil && (claimsPrepared.Load() || i.needsDRAPlugin()) {
 			// Leaders share one name. A 1.32 kubelet that saw one socket go and
 			// another come could handle the two out of order, and forget both.
 			helper = i.register(ctx, "")
@@ -184,6 +196,11 @@ func (i *Instance) lead(ctx context.Context, helper *kubeletplugin.Helper) {
 		}
 		return again
 	}, &i.Changes, &i.opts.Publisher.Changes, &i.opts.State.Entitlements.Changes)
+}
+
+// needsDRAPlugin is true in device-plugin mode too while a pod has a claim, since that could not terminate otherwise.
+func (i *Instance) needsDRAPlugin() bool {
+	return i.opts.DevicePlugin == nil || slices.ContainsFunc(i.opts.State.Entitlements.All(), func(found entitle.Pod) bool { return found.HasClaim(true) })
 }
 
 // NeedsMonitorPlugin reports whether the kubelet may have to prepare or unprepare a monitor.

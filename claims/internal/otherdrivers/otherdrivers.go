@@ -4,10 +4,8 @@ package otherdrivers
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,14 +13,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/gpugraft/gpugraft/claims/internal/checkpoint"
 	"github.com/gpugraft/gpugraft/claims/internal/kubelet"
+	"github.com/gpugraft/gpugraft/internal/device"
 )
 
 // OfficialDriver is the name of NVIDIA's DRA driver.
 const OfficialDriver = "gpu.nvidia.com"
-
-// DevicePluginDir does not follow the kubelet's root folder.
-const DevicePluginDir = "/var/lib/kubelet/device-plugins"
 
 const (
 	// PollInterval is for a driver that has been seen. No event tells that the process behind a socket has died.
@@ -55,8 +52,8 @@ func IsGPUResource(name string) bool {
 
 // DevicePlugin looks for the socket of NVIDIA's or GKE's device plugin, which
 // is there seconds before the Node says so.
-func DevicePlugin(ctx context.Context, dir string) error {
-	for _, socket := range kubelet.Sockets(dir, "nvidia.sock", "nvidia-*.sock", "nvidiaGPU*.sock") {
+func DevicePlugin(ctx context.Context, hostRoot string) error {
+	for _, socket := range kubelet.Sockets(filepath.Join(hostRoot, checkpoint.Dir), "nvidia.sock", "nvidia-*.sock", "nvidiaGPU*.sock") {
 		if !kubelet.IsDead(ctx, socket) {
 			return fmt.Errorf("a device plugin serves this node, on the socket %s", filepath.Base(socket))
 		}
@@ -82,34 +79,27 @@ func Allocatable(node *corev1.Node) error {
 
 // DevicePluginPods returns the UIDs of the pods that got a GPU from a device plugin, which
 // they keep when the plugin has gone. The kubelet's checkpoint also lists pods that have ended.
-func DevicePluginPods(dir string) (uids []string) {
-	var checkpoint struct {
-		Data struct {
-			PodDeviceEntries []struct{ PodUID, ResourceName string }
-		}
-	}
-	// The kubelet, too, starts from nothing if it cannot read the file.
-	if data, err := os.ReadFile(filepath.Join(dir, "kubelet_internal_checkpoint")); err == nil {
-		_ = json.Unmarshal(data, &checkpoint)
-	}
-	for _, entry := range checkpoint.Data.PodDeviceEntries {
-		if IsGPUResource(entry.ResourceName) {
-			uids = append(uids, entry.PodUID)
-		}
+func DevicePluginPods(hostRoot string) (uids []string) {
+	for _, entry := range gpuEntries(hostRoot) {
+		uids = append(uids, entry.PodUID)
 	}
 	return uids
 }
 
-// DevicePluginUsers looks for one of those pods. living names those that have not ended, and returns "" for others.
-func DevicePluginUsers(dir string, living func(uid string) string) error {
-	var users []string
-	for _, uid := range DevicePluginPods(dir) {
-		if name := living(uid); name != "" {
-			users = append(users, name)
+func gpuEntries(hostRoot string) checkpoint.Entries {
+	entries, _ := checkpoint.Read(hostRoot) // The kubelet, too, starts from nothing if it cannot read the file.
+	return slices.DeleteFunc(entries, func(entry checkpoint.Entry) bool { return !IsGPUResource(entry.ResourceName) })
+}
+
+// DevicePluginUsers looks for one of those pods, of another plugin and of gpugraft's.
+// living names those that have not ended, and returns "" for others.
+func DevicePluginUsers(hostRoot string, living func(uid string) string) (foreign, own error) {
+	for _, entry := range gpuEntries(hostRoot) {
+		if name := living(entry.PodUID); name != "" && entry.Own() {
+			own = device.Mark(fmt.Errorf("pod %s still has a GPU from device-plugin mode", name), device.ErrOtherMode)
+		} else if name != "" {
+			foreign = fmt.Errorf("pod %s still has a GPU from a device plugin", name)
 		}
 	}
-	if len(users) == 0 {
-		return nil
-	}
-	return fmt.Errorf("pod %s still has a GPU from a device plugin", slices.Min(users))
+	return foreign, own
 }

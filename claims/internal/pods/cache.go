@@ -56,7 +56,7 @@ func NewCache(client kubernetes.Interface, node string, changed func(device.Pod)
 	}, client)
 	informer := cache.NewSharedIndexInformer(source, &corev1.Pod{}, 0, cache.Indexers{uidIndex: func(object any) ([]string, error) {
 		pod, _ := object.(*corev1.Pod)
-		return []string{string(pod.GetUID())}, nil
+		return uidsOf(pod), nil
 	}})
 
 	notify := func(pod *corev1.Pod) {
@@ -84,6 +84,14 @@ func Identify(pod *corev1.Pod) device.Pod {
 	return device.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}
 }
 
+// uidsOf has the UID under which the kubelet runs a static pod, beside that of its mirror.
+func uidsOf(pod *corev1.Pod) []string {
+	if static, ok := pod.Annotations[corev1.MirrorPodAnnotationKey]; ok {
+		return []string{string(pod.UID), static}
+	}
+	return []string{string(pod.UID)}
+}
+
 // Run keeps the cache filled until ctx ends.
 func (c *Cache) Run(ctx context.Context) { c.informer.RunWithContext(ctx) }
 
@@ -101,13 +109,13 @@ func (c *Cache) WaitSynced(ctx context.Context) bool {
 
 // Get returns a cached pod, or nil.
 func (c *Cache) Get(id device.Pod) *corev1.Pod {
-	if pod := c.Mirror(id); pod != nil && string(pod.UID) == id.UID {
+	if pod := c.Mirror(id); pod != nil && slices.Contains(uidsOf(pod), id.UID) {
 		return pod
 	}
 	return nil
 }
 
-// Mirror is Get for a static pod, which has another UID in the API.
+// Mirror is Get for a static pod, whose mirror may be that of an earlier one.
 func (c *Cache) Mirror(id device.Pod) *corev1.Pod {
 	object, _, _ := c.informer.GetStore().GetByKey(id.Namespace + "/" + id.Name)
 	pod, _ := object.(*corev1.Pod)
@@ -141,7 +149,7 @@ func (c *Cache) Fetch(ctx context.Context, id device.Pod) (*corev1.Pod, error) {
 	}
 	pod, err := c.client.CoreV1().Pods(id.Namespace).Get(ctx, id.Name, metav1.GetOptions{})
 	switch {
-	case apierrors.IsNotFound(err), err == nil && (string(pod.UID) != id.UID || pod.Spec.NodeName != c.node):
+	case apierrors.IsNotFound(err), err == nil && (!slices.Contains(uidsOf(pod), id.UID) || pod.Spec.NodeName != c.node):
 		return nil, ErrGone
 	case err != nil:
 		return nil, fmt.Errorf("get the Pod from the API server: %w", err)
@@ -155,6 +163,7 @@ func trim(pod *corev1.Pod) *corev1.Pod {
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID,
 			ResourceVersion: pod.ResourceVersion, CreationTimestamp: pod.CreationTimestamp, DeletionTimestamp: pod.DeletionTimestamp,
+			Annotations: labellerAnnotations(pod),
 		},
 		Spec: corev1.PodSpec{
 			ServiceAccountName: pod.Spec.ServiceAccountName,
@@ -168,7 +177,7 @@ func trim(pod *corev1.Pod) *corev1.Pod {
 			ExtendedResourceClaimStatus: pod.Status.ExtendedResourceClaimStatus,
 		},
 	}
-	for _, key := range []string{MPSRevision, WantedMPSRevision} {
+	for _, key := range []string{MPSRevision, WantedMPSRevision, corev1.MirrorPodAnnotationKey} {
 		if value, ok := pod.Annotations[key]; ok {
 			metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, key, value)
 		}

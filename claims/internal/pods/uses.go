@@ -81,6 +81,18 @@ func Limits(pod *corev1.Pod, name string) corev1.ResourceList {
 	return limits
 }
 
+// CountLimits returns how many limits above zero a pod's containers have for some resources.
+func CountLimits(pod *corev1.Pod, counts func(resource string) bool) (n int) {
+	for _, container := range containers(pod) {
+		for resource, amount := range container.Resources.Limits {
+			if counts(string(resource)) && !amount.IsZero() {
+				n++
+			}
+		}
+	}
+	return n
+}
+
 // HasClaimFor reports whether the scheduler has made a claim for a container's limit.
 func HasClaimFor(pod *corev1.Pod, container string, limit corev1.ResourceName) bool {
 	status := pod.Status.ExtendedResourceClaimStatus

@@ -121,12 +121,9 @@ func (p *Preparer) checkProcesses(ctx context.Context, record store.Claim) error
 // Evict deletes a record whose allocation no longer exists, or says why it
 // stays. An API server that cannot be reached proves nothing.
 func (p *Preparer) Evict(ctx context.Context, record store.Claim) error {
-	claim, err := p.opts.Claims.Get(ctx, record.Namespace, record.Name)
-	switch {
-	case apierrors.IsNotFound(err):
-	case err != nil:
+	if allocated, err := p.isAllocated(ctx, record); err != nil {
 		return err
-	case p.opts.Claims.IsLive(claim, record.UID, record.Allocation):
+	} else if allocated {
 		return ErrStillAllocated
 	}
 	removed, err := p.Forget(ctx, record.UID, func(now store.Claim, err error) bool {
@@ -136,6 +133,17 @@ func (p *Preparer) Evict(ctx context.Context, record store.Claim) error {
 		p.opts.Log.WithField("claim", record.String()).Info("Removed the record of an allocation that no longer exists")
 	}
 	return err
+}
+
+func (p *Preparer) isAllocated(ctx context.Context, record store.Claim) (bool, error) {
+	if record.FromKubelet {
+		return p.kubeletHas(ctx, record)
+	}
+	claim, err := p.opts.Claims.Get(ctx, record.Namespace, record.Name)
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil && p.opts.Claims.IsLive(claim, record.UID, record.Allocation), err
 }
 
 // leavesRoom reports whether a holder's use lets others have shares of the device, if they fit.

@@ -1,6 +1,7 @@
 package prepare
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -95,20 +96,20 @@ func disagreement(record, other *store.Claim) error {
 }
 
 // admit refuses a card that has been taken out of service since the claim was allocated.
-func (p *Preparer) admit(claim *resourceapi.ResourceClaim) error {
-	if p.opts.Holders.Hold(string(claim.UID)) {
+func (p *Preparer) admit(planned store.Claim, tolerates tolerance) error {
+	if p.opts.Holders.Hold(planned.UID) {
 		return nil // Only its record has to be made anew.
 	}
-	if err := p.opts.Withheld.Err(); err != nil {
+	if err := p.opts.Withheld.Err(); err != nil && !errors.Is(err, device.ErrOtherMode) {
 		return device.Transient(err)
 	}
 	inventory, _ := p.opts.GPUs.Inventory()
-	for _, result := range allocation.Of(claim, p.opts.Claims.Driver).Results {
-		card, _ := inventory.Card(result.Device)
-		if trouble, ok := card.Trouble(); ok && !allocation.IsAdmin(result) && !pools.Tolerates(allocation.RequestOf(claim, result).Tolerations, card) {
+	for _, wanted := range planned.Devices {
+		card, _ := inventory.Card(wanted.Name)
+		if trouble, ok := card.Trouble(); ok && !wanted.AdminAccess && !tolerates(wanted, card) {
 			return fmt.Errorf("%s takes no new work (%s: %s); recreate the pod to have the claim allocated again", card.Name, trouble.Kind, trouble.Reason)
 		}
-		if card.Unready != "" && !allocation.IsAdmin(result) {
+		if card.Unready != "" && !wanted.AdminAccess {
 			return device.Transient(fmt.Errorf("CUDA cannot start on %s: %s", card.Name, card.Unready))
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/gpugraft/gpugraft/claims/internal/entitle"
 	"github.com/gpugraft/gpugraft/claims/internal/hardware"
 	"github.com/gpugraft/gpugraft/claims/internal/holders"
+	"github.com/gpugraft/gpugraft/claims/internal/pools"
 	"github.com/gpugraft/gpugraft/claims/internal/store"
 	"github.com/gpugraft/gpugraft/internal/condition"
 	"github.com/gpugraft/gpugraft/internal/deadline"
@@ -30,7 +31,7 @@ const HardwareLimit = 2 * time.Minute
 
 // Options configure a Preparer.
 type Options struct {
-	NodeName            string
+	NodeName, HostRoot  string
 	Claims              allocation.Client
 	Store               *store.Store
 	GPUs                hardware.GPUs
@@ -65,22 +66,38 @@ func (p *Preparer) Prepare(ctx context.Context, claim *resourceapi.ResourceClaim
 	if err != nil {
 		return store.Claim{}, err
 	}
+	results := allocation.Of(claim, p.opts.Claims.Driver).Results
+	record, fresh, err := p.prepare(ctx, planned, func(d store.Device, card device.GPU) bool {
+		return slices.ContainsFunc(results, func(result resourceapi.DeviceRequestAllocationResult) bool {
+			return result.Request == d.Request && pools.Tolerates(allocation.RequestOf(claim, result).Tolerations, card)
+		})
+	})
+	if fresh {
+		p.opts.Prepared(claim)
+	}
+	return record, err
+}
+
+// tolerance reports whether the request behind a device takes a card that has a fault or is in quarantine.
+type tolerance func(store.Device, device.GPU) bool
+
+// prepare also reports whether this call has done any of the work.
+func (p *Preparer) prepare(ctx context.Context, planned store.Claim, tolerates tolerance) (record store.Claim, fresh bool, err error) {
 	if err := p.opts.Holders.WaitConnected(ctx); err != nil {
 		// A holder is the better reason: its stop may be what keeps the NRI plugin away.
-		return store.Claim{}, cmp.Or(p.checkHolders(planned), fmt.Errorf("containers would start without their GPU: %w", err))
+		return store.Claim{}, false, cmp.Or(p.checkHolders(planned), fmt.Errorf("containers would start without their GPU: %w", err))
 	}
-	record, err := p.reserve(ctx, claim, planned)
+	record, err = p.reserve(ctx, planned, tolerates)
 	if err == nil && (record.Pending || p.lostPartition(record) != nil) {
 		record, err = p.complete(ctx, record)
 	} else if err == nil && !record.PreparedAt.Equal(planned.PreparedAt) {
-		return record, nil // An earlier call has done it all.
+		return record, false, nil
 	}
 	if err != nil {
-		return store.Claim{}, err
+		return store.Claim{}, false, err
 	}
 	p.opts.Log.WithFields(logrus.Fields{"claim": record.String(), "devices": len(record.Devices)}).Info("Prepared a claim")
-	p.opts.Prepared(claim)
-	return record, nil
+	return record, true, nil
 }
 
 // complete does the work on the hardware that a stored record still needs.
@@ -102,9 +119,9 @@ func (p *Preparer) complete(ctx context.Context, record store.Claim) (store.Clai
 }
 
 // reserve returns the record that stands for an allocation, which may be an earlier call's.
-func (p *Preparer) reserve(ctx context.Context, claim *resourceapi.ResourceClaim, planned store.Claim) (store.Claim, error) {
+func (p *Preparer) reserve(ctx context.Context, planned store.Claim, tolerates tolerance) (store.Claim, error) {
 	for {
-		record, conflicting, err := p.tryReserve(ctx, claim, planned)
+		record, conflicting, err := p.tryReserve(ctx, planned, tolerates)
 		if conflicting == nil {
 			return record, err
 		}
@@ -119,7 +136,7 @@ func (p *Preparer) reserve(ctx context.Context, claim *resourceapi.ResourceClaim
 
 // tryReserve stores a record, unless its GPUs are taken. If another claim's record
 // is all that stands in the way, it returns that record.
-func (p *Preparer) tryReserve(ctx context.Context, claim *resourceapi.ResourceClaim, planned store.Claim) (record store.Claim, conflicting *store.Claim, err error) {
+func (p *Preparer) tryReserve(ctx context.Context, planned store.Claim, tolerates tolerance) (record store.Claim, conflicting *store.Claim, err error) {
 	unlock, err := p.opts.Store.Lock(ctx, planned.UID, device.Cards(planned.Holding())...)
 	if err != nil {
 		return store.Claim{}, nil, fmt.Errorf("lock the store: %w", err)
@@ -132,7 +149,7 @@ func (p *Preparer) tryReserve(ctx context.Context, claim *resourceapi.ResourceCl
 		return stored, nil, nil
 	}
 	p.opts.Store.NoteDamage(err)
-	if err := p.admit(claim); err != nil {
+	if err := p.admit(planned, tolerates); err != nil {
 		return store.Claim{}, nil, err
 	}
 	conflicting, err = p.opts.Store.FindClaim(func(other *store.Claim) bool {
@@ -243,14 +260,20 @@ func (p *Preparer) EnsurePrepared(ctx context.Context, pod store.Entitlement, ui
 	if record, ok := p.opts.Store.Prepared(uid); ok && record.Allocation == entitled.Allocation && p.lostPartition(record) == nil {
 		return record, nil
 	}
-	claim, err := p.opts.Claims.Get(ctx, pod.Pod.Namespace, entitled.Name)
-	if err != nil {
-		return store.Claim{}, err
+	prepare := func(ctx context.Context) (store.Claim, error) {
+		return p.prepareLimits(ctx, pod.Pod, entitled.Allocation)
 	}
-	if !p.opts.Claims.IsLive(claim, uid, entitled.Allocation) {
-		return store.Claim{}, errors.New("it no longer has the allocation that was made for this pod; recreate the pod")
+	if !entitled.FromKubelet {
+		claim, err := p.opts.Claims.Get(ctx, pod.Pod.Namespace, entitled.Name)
+		if err != nil {
+			return store.Claim{}, err
+		}
+		if !p.opts.Claims.IsLive(claim, uid, entitled.Allocation) {
+			return store.Claim{}, errors.New("it no longer has the allocation that was made for this pod; recreate the pod")
+		}
+		prepare = func(ctx context.Context) (store.Claim, error) { return p.Prepare(ctx, claim) }
 	}
-	record, err := deadline.Run(ctx, timeToSpare(ctx), func(ctx context.Context) (store.Claim, error) { return p.Prepare(ctx, claim) })
+	record, err := deadline.Run(ctx, timeToSpare(ctx), prepare)
 	if errors.Is(err, deadline.ErrAbandoned) {
 		err = errors.New("its devices are being set up anew, for the kubelet's next attempt")
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/gpugraft/gpugraft/claims/internal/entitle"
 	"github.com/gpugraft/gpugraft/claims/internal/features"
 	"github.com/gpugraft/gpugraft/claims/internal/offers"
+	"github.com/gpugraft/gpugraft/claims/internal/pluginconfig"
 	"github.com/gpugraft/gpugraft/claims/internal/pools"
 	"github.com/gpugraft/gpugraft/claims/internal/state"
 	"github.com/gpugraft/gpugraft/internal/device"
@@ -34,6 +35,8 @@ type decision struct {
 	resources resourceslice.DriverResources
 	// monitors go under a driver name of their own.
 	monitors resourceslice.DriverResources
+	// config is the device plugin's, or in DRA mode one that has the same effect on a limit.
+	config pluginconfig.Config
 }
 
 // withdrawn offers nothing.
@@ -49,6 +52,18 @@ func (p *Publisher) setDecision(next *decision) {
 func (p *Publisher) Offered() ([]offers.Card, bool) {
 	decided := p.decided.Load()
 	return cmp.Or(decided, withdrawn).cards, decided != nil
+}
+
+// Description is what a Node's labels say of its offer.
+type Description struct {
+	Cards  []offers.Card
+	Config pluginconfig.Config
+}
+
+// Description reports false while this instance has no offer to describe.
+func (p *Publisher) Description() (Description, bool) {
+	decided := cmp.Or(p.decided.Load(), withdrawn)
+	return Description{decided.cards, decided.config}, decided != withdrawn
 }
 
 // OffersMonitors reports whether any monitor is published.
@@ -79,18 +94,15 @@ func (p *Publisher) redecide(ctx context.Context, now state.Snapshot) (*decision
 	if err := p.detect(ctx, now.Node); err != nil {
 		return nil, err
 	}
-	basis := offers.State{Inventory: now.Inventory, Settings: p.opts.Settings, Features: p.features, Held: Held(now)}
-	var badAnnotation error
-	basis.Settings.Excluded, badAnnotation = p.opts.State.Exclusions()
-	if p.badAnnotation.Set(badAnnotation) && badAnnotation != nil {
-		p.opts.Log.WithError(badAnnotation).Warn("A GPU cannot be left out")
-		p.opts.Events.WarnNode(eventreason.BadAnnotation, badAnnotation)
-	}
+	basis := offers.State{Inventory: now.Inventory, Settings: p.settings(), Features: p.features, Held: Held(now)}
 	last := p.decided.Load()
 	if last != nil && reflect.DeepEqual(last.state, basis) {
 		return last, nil
 	}
 	next := &decision{state: basis, cards: basis.Decide()}
+	if count := basis.Settings.Shares.Count; count > 0 && basis.Features.Shares {
+		next.config = pluginconfig.Config{Sharing: pluginconfig.TimeSlicing, Replicas: map[string]int{pluginconfig.GPU: count}}
+	}
 	if last != nil && reflect.DeepEqual(last.cards, next.cards) && last.state.Features == basis.Features &&
 		last.state.Inventory.DriverVersion == now.Inventory.DriverVersion {
 		next.resources, next.monitors = last.resources, last.monitors // Working them out reads sysfs.
@@ -98,14 +110,30 @@ func (p *Publisher) redecide(ctx context.Context, now state.Snapshot) (*decision
 		next.resources = pools.For(p.opts.NodeName, basis, next.cards, p.opts.Sysfs)
 		next.monitors = pools.Monitors(p.opts.NodeName, p.opts.DriverName, basis, next.cards, p.opts.Sysfs)
 	}
-	for _, card := range next.cards {
+	p.warnShortfalls(next.cards)
+	return next, nil
+}
+
+// settings adds the GPUs that the Node's annotation leaves out.
+func (p *Publisher) settings() offers.Settings {
+	settings := p.opts.Settings
+	var badAnnotation error
+	settings.Excluded, badAnnotation = p.opts.State.Exclusions()
+	if p.badAnnotation.Set(badAnnotation) && badAnnotation != nil {
+		p.opts.Log.WithError(badAnnotation).Warn("A GPU cannot be left out")
+		p.opts.Events.WarnNode(eventreason.BadAnnotation, badAnnotation)
+	}
+	return settings
+}
+
+func (p *Publisher) warnShortfalls(cards []offers.Card) {
+	for _, card := range cards {
 		if card.Shortfall != "" && card.Shortfall != p.shortfalls[card.Name] {
 			p.opts.Log.WithField("device", card.Name).WithField("reason", card.Shortfall).Warn("A GPU offers less than it could")
 			p.opts.Events.WarnNode(eventreason.GPUNotOffered, fmt.Errorf("%s: %s", card.Name, card.Shortfall))
 		}
 		p.shortfalls[card.Name] = card.Shortfall
 	}
-	return next, nil
 }
 
 // detect asks the API server once, and again after an upgrade or a slice that it has not kept.

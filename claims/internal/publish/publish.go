@@ -1,4 +1,4 @@
-// Package publish decides what the node offers, and keeps its ResourceSlices so.
+// Package publish decides what the node offers, and keeps its ResourceSlices or its device plugin so.
 package publish
 
 import (
@@ -7,9 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"reflect"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -21,13 +19,12 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 
 	"github.com/gpugraft/gpugraft/claims/internal/allocation"
-	"github.com/gpugraft/gpugraft/claims/internal/entitle"
+	"github.com/gpugraft/gpugraft/claims/internal/deviceplugin"
 	"github.com/gpugraft/gpugraft/claims/internal/events"
 	"github.com/gpugraft/gpugraft/claims/internal/features"
-	"github.com/gpugraft/gpugraft/claims/internal/kubelet"
 	"github.com/gpugraft/gpugraft/claims/internal/offers"
 	"github.com/gpugraft/gpugraft/claims/internal/otherdrivers"
-	"github.com/gpugraft/gpugraft/claims/internal/pods"
+	"github.com/gpugraft/gpugraft/claims/internal/pluginconfig"
 	"github.com/gpugraft/gpugraft/claims/internal/pools"
 	"github.com/gpugraft/gpugraft/claims/internal/state"
 	"github.com/gpugraft/gpugraft/internal/condition"
@@ -51,6 +48,9 @@ type Options struct {
 	Sysfs                                                  fs.ReadLinkFS
 	Settings                                               offers.Settings
 	State                                                  *state.State
+	// DevicePlugin is nil in DRA mode. Otherwise it offers the GPUs, as Configs say.
+	DevicePlugin *deviceplugin.Server
+	Configs      pluginconfig.Source
 	// Withheld is set to why GPUs that work are not offered. SameName is one reason.
 	Withheld, SameName *condition.Condition
 	Events             *events.Recorder
@@ -83,21 +83,25 @@ type Publisher struct {
 	detectedAt string
 	rejected   atomic.Bool
 
+	// noSlices is set once device-plugin mode has seen to that. config is the last that could be read.
+	noSlices bool
+	config   *pluginconfig.Config
+
 	// These hold what has been said, so that it is said once.
-	failure, badAnnotation, unavailable *condition.Condition
-	shortfalls                          map[string]string
+	failure, badAnnotation, badConfig, unavailable *condition.Condition
+	shortfalls                                     map[string]string
 }
 
 // New does no I/O.
 func New(opts Options) *Publisher {
-	p := &Publisher{opts: opts, failure: condition.New(nil), badAnnotation: condition.New(nil), unavailable: condition.New(nil), shortfalls: map[string]string{}}
+	p := &Publisher{opts: opts, failure: condition.New(nil), badAnnotation: condition.New(nil), badConfig: condition.New(nil), unavailable: condition.New(nil), shortfalls: map[string]string{}}
 	p.gpus = p.newPublisher(opts.DriverName)
 	return p
 }
 
 // Ready says why the GPUs are not offered, or returns nil.
 func (p *Publisher) Ready() error {
-	if p.undecided.Load() {
+	if p.undecided.Load() && p.opts.DevicePlugin == nil {
 		return errors.New("the node's ResourceSlices have not been checked yet")
 	}
 	return p.opts.Withheld.Err()
@@ -114,6 +118,15 @@ func (p *Publisher) Run(ctx context.Context) {
 		return
 	}
 	p.opts.State.Entitlements.CheckAll(ctx) // Only its claims tell that a pod has a GPU from NVIDIA's driver.
+	if p.opts.DevicePlugin != nil {
+		// The kubelet admits a pod without asking, and its containers would fail at their guard.
+		if p.opts.State.Holders.WaitConnected(ctx) != nil {
+			return
+		}
+	}
+	if p.opts.Configs.Dir != "" {
+		go p.wake.WatchFolders(ctx, p.opts.Configs.Dir)
+	}
 	var (
 		retry = deadline.Backoff(firstRetry, lastRetry)
 		last  state.Snapshot
@@ -151,6 +164,9 @@ func (p *Publisher) decide(ctx context.Context, now state.Snapshot) error {
 	empty := len(inventory.All()) == 0
 	if !empty {
 		reason = cmp.Or(reason, p.leaving(node), p.survey(ctx, now))
+	}
+	if p.opts.DevicePlugin != nil {
+		return p.decideResources(ctx, now, reason)
 	}
 	var err error
 	if reason != nil || empty {
@@ -223,38 +239,6 @@ func (p *Publisher) withhold(reason error) {
 	}
 }
 
-// survey looks for other software that offers the GPUs, and for its pods.
-func (p *Publisher) survey(ctx context.Context, now state.Snapshot) error {
-	dir := filepath.Join(p.opts.HostRoot, otherdrivers.DevicePluginDir)
-	running := otherdrivers.DevicePlugin(ctx, dir)
-	alive := func(socket string) bool { return !kubelet.IsDead(ctx, socket) }
-	// Under the same name package leader looks out for it.
-	if p.opts.DriverName != otherdrivers.OfficialDriver && slices.ContainsFunc(otherdrivers.DRASockets(kubelet.RegistryDir(p.opts.KubeletDir), otherdrivers.OfficialDriver), alive) {
-		running = errors.New("NVIDIA's DRA driver serves this node")
-	}
-	return cmp.Or(p.otherDriver.Update(running), otherdrivers.Allocatable(now.Node), inheritedPod(now.Pods), otherdrivers.DevicePluginUsers(dir, func(uid string) string {
-		if pod := p.opts.State.Entitlements.Pods.ByUID(uid); pods.Live(pod) {
-			return pods.Identify(pod).String()
-		}
-		return ""
-	}))
-}
-
-// inheritedPod looks for a pod that got a GPU from NVIDIA's DRA driver. The
-// scheduler does not know that its device is one of ours under another name.
-func inheritedPod(live []entitle.Pod) error {
-	var users []string
-	for _, found := range live {
-		if found.HoldsForeignDevice() {
-			users = append(users, found.Pod.String())
-		}
-	}
-	if len(users) == 0 {
-		return nil
-	}
-	return fmt.Errorf("pod %s still has a GPU from NVIDIA's DRA driver", slices.Min(users))
-}
-
 // leaving notices that the node is being handed to something else. The kubelet
 // would leave the slices standing for 30 s after this pod's end.
 func (p *Publisher) leaving(node *corev1.Node) error {
@@ -273,10 +257,16 @@ func (p *Publisher) farewell(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellLimit)
 	defer cancel()
-	if node, err := p.opts.Client.CoreV1().Nodes().Get(ctx, p.opts.NodeName, metav1.GetOptions{}); err == nil && p.leaving(node) != nil {
+	if p.opts.DevicePlugin == nil && p.Left(ctx) {
 		// NVIDIA's driver may be the one that takes over.
 		if err := p.gpus.Withdraw(ctx, true); err != nil {
 			p.opts.Log.WithError(err).Error("Cannot withdraw the GPUs")
 		}
 	}
+}
+
+// Left asks the API server whether the node has been handed to something else.
+func (p *Publisher) Left(ctx context.Context) bool {
+	node, err := p.opts.Client.CoreV1().Nodes().Get(ctx, p.opts.NodeName, metav1.GetOptions{})
+	return err == nil && p.leaving(node) != nil
 }

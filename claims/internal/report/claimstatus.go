@@ -104,7 +104,7 @@ func (r *StatusWriter) Run(ctx context.Context) {
 func (r *StatusWriter) Write(ctx context.Context, uid string) error {
 	object, _ := r.fresh.LoadAndDelete(uid)
 	record, prepared := r.store.Prepared(uid)
-	if !prepared {
+	if !prepared || record.FromKubelet {
 		return nil // Whoever prepares it next reports it.
 	}
 	claim, known := object.(*resourceapi.ResourceClaim)

@@ -2,6 +2,7 @@
 package resolve
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,7 +28,7 @@ type Resolver struct {
 	Preparer     *prepare.Preparer
 
 	NodeName, HostRoot, ExtendedResourceName string
-	BlockToolkit                             bool
+	BlockToolkit, DevicePlugin               bool
 	ToolkitNamespaces                        []string
 }
 
@@ -36,13 +37,13 @@ type Resolver struct {
 func (r *Resolver) Entitlement(container device.Container) (device.Entitlement, bool) {
 	found, known := r.recall(container)
 	entitlement := found.Of(container.Name)
-	entitlement.Unmet = found.Refusals[container.Name] != "" || r.unallocatedLimit(container, nil) != ""
+	entitlement.Unmet = found.Refusals[container.Name] != "" || r.unallocatedLimit(container, nil) != "" || container.Allocated && len(entitlement.Devices) == 0
 	return entitlement, known
 }
 
 // Resolve grants a device only where the pod's record and the claim's agree.
 func (r *Resolver) Resolve(ctx context.Context, container device.Container) (device.Grant, error) {
-	found, pod, err := r.identify(ctx, container)
+	found, pod, err := r.entitlementOf(ctx, container)
 	grant := device.Grant{Entitlement: found.Of(container.Name)}
 	switch {
 	case err != nil:
@@ -76,6 +77,17 @@ func (r *Resolver) Resolve(ctx context.Context, container device.Container) (dev
 	}
 	grant.Confirm = func() error { return r.Store.StillPrepared(records) }
 	return grant, nil
+}
+
+// entitlementOf is identify, or for a container of the device plugin's, what the kubelet has allocated to it.
+func (r *Resolver) entitlementOf(ctx context.Context, container device.Container) (entitle.Pod, *corev1.Pod, error) {
+	if cached, _ := r.Entitlements.Cached(container.Pod.UID); !cached.NeedsCheckpoint(container) {
+		if found, pod, err := r.identify(ctx, container); err != nil || !found.NeedsCheckpoint(container) {
+			return found, pod, err
+		}
+	}
+	found, err := r.Entitlements.EnsureAllocated(ctx, container.Pod, container.Static)
+	return found, nil, cmp.Or(err, found.CheckAllocated(container.Name))
 }
 
 // recall returns the entitlement that governs a container, with no I/O. For one that

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -32,11 +31,11 @@ func (r *Resolver) unallocatedLimit(container device.Container, fetched *corev1.
 	if container.Static {
 		pod = r.Entitlements.Pods.Mirror(container.Pod)
 	}
-	if pod == nil {
+	if pod == nil || container.Allocated {
 		return ""
 	}
 	for _, name := range slices.Sorted(maps.Keys(pods.Limits(pod, container.Name))) {
-		if r.isGPULimit(name) && !pods.HasClaimFor(pod, container.Name, name) && (node == nil || node.Status.Allocatable.Name(name, "").IsZero()) {
+		if r.isGPULimit(name) && !pods.HasClaimFor(pod, container.Name, name) && (r.DevicePlugin || node == nil || node.Status.Allocatable.Name(name, "").IsZero()) {
 			return name
 		}
 	}
@@ -47,8 +46,11 @@ func (r *Resolver) unallocatedLimit(container device.Container, fetched *corev1.
 func (r *Resolver) checkLimits(container device.Container, fetched *corev1.Pod) error {
 	name := r.unallocatedLimit(container, fetched)
 	// A pod keeps what a device plugin gave it, after that plugin has gone.
-	if name == "" || slices.Contains(otherdrivers.DevicePluginPods(filepath.Join(r.HostRoot, otherdrivers.DevicePluginDir)), container.Pod.UID) {
+	if name == "" || slices.Contains(otherdrivers.DevicePluginPods(r.HostRoot), container.Pod.UID) {
 		return nil
+	}
+	if r.DevicePlugin {
+		return fmt.Errorf("it has the limit %s, which the node did not offer when the kubelet admitted its pod; see the Node's allocatable resources, and recreate the pod", name)
 	}
 	if container.Static {
 		return fmt.Errorf("it has the limit %s, but only the scheduler allocates GPUs, and a static pod never meets it; run it from a DaemonSet", name)

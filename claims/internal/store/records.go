@@ -1,6 +1,7 @@
 package store
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -20,6 +21,8 @@ type Claim struct {
 	Devices    []Device  `json:"devices"`
 	// Pending is set while the hardware is being changed. Such a record holds its devices, and grants nothing.
 	Pending bool `json:"pending,omitempty"`
+	// FromKubelet is set for what the kubelet has allocated to a pod's limits. The name and the UID are then the pod's.
+	FromKubelet bool `json:"fromKubelet,omitempty"`
 }
 
 // Uses returns what the claim does with each of its devices.
@@ -43,8 +46,8 @@ type Device struct {
 	device.Use
 }
 
-// Entitlement records what a pod's containers are entitled to. It never changes, though
-// the claim names in the pod's status can be edited. A pod whose claims all
+// Entitlement records what a pod's containers are entitled to. Its claims never change, though
+// their names in the pod's status can be edited. A pod whose claims all
 // belong to other drivers has a record with no claims.
 type Entitlement struct {
 	Pod            device.Pod `json:"pod"`
@@ -64,8 +67,26 @@ func (e Entitlement) Of(container string) device.Entitlement {
 	return device.Entitlement{ServiceAccount: e.ServiceAccount, Devices: own}
 }
 
+// IsFromKubelet reports whether the kubelet has allocated a device, and not the scheduler.
+func (e Entitlement) IsFromKubelet(a device.Assignment) bool { return e.Claims[a.ClaimUID].FromKubelet }
+
+// NeedsCheckpoint reports whether a container's devices hold only if the kubelet's checkpoint agrees.
+func (e Entitlement) NeedsCheckpoint(container device.Container) bool {
+	return container.Allocated || slices.ContainsFunc(e.Containers[container.Name], e.IsFromKubelet)
+}
+
+// CheckAllocated returns an error unless the kubelet has allocated a device to a container.
+func (e Entitlement) CheckAllocated(container string) error {
+	if !slices.ContainsFunc(e.Containers[container], e.IsFromKubelet) {
+		return fmt.Errorf("it has a mount at %s, but the kubelet has allocated it no GPU", device.AllocationGuardPath)
+	}
+	return nil
+}
+
 // EntitledClaim is the allocation that a claim had when the pod was checked.
 type EntitledClaim struct {
 	Name       string `json:"name"`
 	Allocation string `json:"allocation"`
+	// FromKubelet is as in Claim.
+	FromKubelet bool `json:"fromKubelet,omitempty"`
 }

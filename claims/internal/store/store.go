@@ -80,12 +80,13 @@ func (s *Store) Prepared(uid string) (Claim, bool) {
 	return Claim{}, false
 }
 
-// HasMonitors is for a start: the kubelet has yet to unprepare the monitor of a pod that was deleted by force, even after a reboot.
-func (s *Store) HasMonitors() (found bool) {
+// HasClaims is for a start: the kubelet has yet to unprepare the claim of a pod that was deleted by force, even after a reboot.
+func (s *Store) HasClaims() (claims, monitors bool) {
 	_, _ = s.mirror.Each(func(record *Claim) {
-		found = found || slices.ContainsFunc(record.Devices, func(prepared Device) bool { return prepared.Monitor })
+		claims = claims || !record.FromKubelet
+		monitors = monitors || slices.ContainsFunc(record.Devices, func(prepared Device) bool { return prepared.Monitor })
 	})
-	return found
+	return claims, monitors
 }
 
 // Lock takes a claim's lock and those of the named devices. A caller holds one

@@ -54,7 +54,8 @@ func (s Standby) Run(ctx context.Context, log logrus.FieldLogger) error {
 	plugin := standby.New(standby.Options{
 		Socket: s.NRISocket, RunDir: s.RunDir, RefusedHandlers: s.RefusedHandlers, Preflight: s.preflight, Audit: auditLog, Log: log,
 		Resolver: recorded.New(recorded.Options{
-			DriverName: s.DriverName, BootID: bootID, StateDir: s.StateDir, KubeletDir: filepath.Join(s.HostRoot, s.KubeletDir), Grant: gpus.GrantRecorded,
+			DriverName: s.DriverName, BootID: bootID, StateDir: s.StateDir, KubeletDir: filepath.Join(s.HostRoot, s.KubeletDir), HostRoot: s.HostRoot,
+			Grant: gpus.GrantRecorded,
 		}),
 	})
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.HTTPAddress)

@@ -15,6 +15,7 @@ spec:
     # This class has partitions of every size.
     mig.nvidia.com.deviceclass.resource.k8s.io/devices: 0
     monitor.gpugraft.io.deviceclass.resource.k8s.io/devices: 0
+    shared.gpu.nvidia.com.deviceclass.resource.k8s.io/devices: 0
     1g.6gb.mig.nvidia.com.deviceclass.resource.k8s.io/devices: 0
     2g.12gb.mig.nvidia.com.deviceclass.resource.k8s.io/devices: 0
     4g.24gb.mig.nvidia.com.deviceclass.resource.k8s.io/devices: 0

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: gpugraft
-description: A Kubernetes DRA driver that gives NVIDIA GPUs to containers through NRI
+description: A Kubernetes DRA driver and device plugin that gives NVIDIA GPUs to containers through NRI
 type: application
 version: 0.1.0
 appVersion: "0.1.0"

@@ -25,6 +25,28 @@ namespace:
   # Added to it too.
   annotations: {}
 
+# How nodes offer their GPUs: dra, or device-plugin, which serves limits from Kubernetes 1.30 and needs no DRA.
+mode: dra
+
+devicePlugin:
+  # The config of NVIDIA's device plugin, for that mode: the text of its file, or as in its chart
+  # the name of a ConfigMap in the driver's namespace or a map of files, and the default among those.
+  #
+  #   config: {name: time-slicing-config, default: any}
+  config: null
+  # For a config that has no flags.migStrategy: none, single or mixed. If empty, mixed wherever a GPU is in MIG mode.
+  migStrategy: ""
+
+nodeLabels:
+  # Give GPU nodes the labels of GPU Feature Discovery, wherever that does not run.
+  enabled: true
+
+runtimeClass:
+  # Create the RuntimeClass nvidia unless it exists, for pods that still name it.
+  create: false
+  # The runtime's default handler. That is crun on CRI-O from 1.31.
+  handler: runc
+
 # The name of NVIDIA's DRA driver, so that existing claims run unchanged.
 driverName: gpu.nvidia.com
 
@@ -205,9 +227,9 @@ commonLabels: {}
 
 # Nodes that need other settings. Each entry gets a DaemonSet of its own, and a
 # node belongs to the first one whose nodeSelector it matches. An entry may set
-# image, node, mig, shares, mps, standby, health, excludeGPUs, audit, log, toolkit,
-# allowedExtraDevices, extraArgs, extraEnv, updateStrategy, resources,
-# tolerations, podAnnotations and podLabels.
+# mode, devicePlugin, image, node, mig, shares, mps, standby, health,
+# excludeGPUs, audit, log, toolkit, allowedExtraDevices, extraArgs, extraEnv,
+# updateStrategy, resources, tolerations, podAnnotations and podLabels.
 #
 #   - name: k0s
 #     nodeSelector: {example.com/distribution: k0s}

@@ -97,7 +97,7 @@ func (b *bench) hollowDriver(ctx context.Context, name, gpus string, flags ...st
 
 // summon starts ours with all that the chart runs by default, and the peer if there is one.
 func (b *bench) summon(ctx context.Context) error {
-	c, err := b.newContender(ctx, "ours", "", "--standby")
+	c, err := b.newContender(ctx, "ours", "", "--standby", "--node-labels")
 	if err != nil {
 		return err
 	}

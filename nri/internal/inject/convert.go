@@ -34,7 +34,8 @@ func containerOf(pod *api.PodSandbox, ctr *api.Container) device.Container {
 		}
 	}
 	container.UserNamespace = slices.ContainsFunc(ctr.GetLinux().GetNamespaces(), func(n *api.LinuxNamespace) bool { return n.GetType() == "user" })
-	container.Guarded = slices.Contains(container.MountPoints, GuardPath)
+	container.Allocated = slices.Contains(container.MountPoints, device.AllocationGuardPath)
+	container.Guarded = container.Allocated || slices.Contains(container.MountPoints, GuardPath)
 	return container
 }
 
@@ -80,9 +81,11 @@ func adjustmentOf(container device.Container, edits device.Edits, annotation con
 
 // liftGuard lets a guarded container start. The adjustment may be nil.
 func liftGuard(container device.Container, adjustment *api.ContainerAdjustment) *api.ContainerAdjustment {
-	if container.Guarded {
-		adjustment = cmp.Or(adjustment, &api.ContainerAdjustment{})
-		adjustment.RemoveMount(GuardPath)
+	for _, guard := range []string{GuardPath, device.AllocationGuardPath} {
+		if slices.Contains(container.MountPoints, guard) {
+			adjustment = cmp.Or(adjustment, &api.ContainerAdjustment{})
+			adjustment.RemoveMount(guard)
+		}
 	}
 	return adjustment
 }

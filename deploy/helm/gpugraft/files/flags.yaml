@@ -8,6 +8,11 @@ pod-uid: {takes: optionalName, fixed: true}
 daemon-set: {takes: daemonSet, fixed: true}
 driver-name: {takes: driver, value: driverName, fixed: true}
 kubeconfig: {takes: text}
+mode: {takes: mode, value: mode, fixed: true}
+device-plugin-configs: {takes: optionalPath}
+device-plugin-default-config: {takes: text}
+mig-strategy: {takes: migStrategy, value: devicePlugin.migStrategy}
+node-labels: {takes: bool, value: nodeLabels.enabled, fixed: true}
 host-root: {takes: path, fixed: true}
 driver-root: {takes: optionalPath, value: node.driverRoot, fixed: true}
 state-dir: {takes: path, value: node.stateDir, fixed: true}

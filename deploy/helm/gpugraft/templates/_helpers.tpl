@@ -73,14 +73,14 @@ the version counts too. Before 1.34 the kubelet and the scheduler need v1beta1.
 */}}
 {{- define "gpugraft.resourceAPI" -}}
 {{- if not (include "gpugraft.since" (list . "1.32")) }}
-{{- fail (printf "gpugraft needs Kubernetes 1.32 or later, and this cluster has %s. Upgrade it; before 1.34, also switch on the feature gate DynamicResourceAllocation and the API resource.k8s.io/v1beta1." .Capabilities.KubeVersion.Version) }}
+{{- fail (printf "gpugraft needs Kubernetes 1.32 or later, and this cluster has %s. Upgrade it; before 1.34, also switch on the feature gate DynamicResourceAllocation and the API resource.k8s.io/v1beta1. Or set mode=device-plugin, which runs from 1.30." .Capabilities.KubeVersion.Version) }}
 {{- end }}
 {{- $served := list }}
 {{- range include "gpugraft.since" (list . "1.34") | empty | ternary (list "v1beta1" "v1beta2") (list "v1" "v1beta2" "v1beta1") }}
 {{- if $.Capabilities.APIVersions.Has (print "resource.k8s.io/" .) }}{{ $served = append $served . }}{{ end }}
 {{- end }}
 {{- if not $served }}
-{{- fail "This cluster has DRA switched off: it does not serve resource.k8s.io. On Kubernetes 1.32 and 1.33, give the API server --runtime-config=resource.k8s.io/v1beta1=true, and give it, the scheduler, the controller manager and every kubelet --feature-gates=DynamicResourceAllocation=true. From 1.34, remove the setting that switches it off." }}
+{{- fail "This cluster has DRA switched off: it does not serve resource.k8s.io. On Kubernetes 1.32 and 1.33, give the API server --runtime-config=resource.k8s.io/v1beta1=true, and give it, the scheduler, the controller manager and every kubelet --feature-gates=DynamicResourceAllocation=true. From 1.34, remove the setting that switches it off. Or set mode=device-plugin, which needs no DRA." }}
 {{- end -}}
 resource.k8s.io/{{ first $served }}
 {{- end }}

@@ -21,6 +21,8 @@ affinity term for each label, so the terms multiply.
   {{- $values := mergeOverwrite (omit $.Values.AsMap "nodePools" | deepCopy) (deepCopy $pool) }}
   {{- /* A digest beats a tag, so the common one would undo the pool's choice. */}}
   {{- if and ($pool.image).tag (not $pool.image.digest) }}{{ $_ = unset $values.image "digest" }}{{ end }}
+  {{- /* Its forms do not mix. */}}
+  {{- with ($pool.devicePlugin).config }}{{ $_ = set $values.devicePlugin "config" . }}{{ end }}
   {{- /* Its two numbers exclude each other. */}}
   {{- with $pool.updateStrategy }}{{ $_ = set $values "updateStrategy" . }}{{ end }}
   {{- range ($.Values.global).imagePullSecrets }}

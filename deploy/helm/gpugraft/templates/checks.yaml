@@ -111,6 +111,10 @@ once and in words. The schema checks only keys and types, since it would quote a
 {{- with .Values.deviceClasses.extendedResourceName }}
   {{- include "gpugraft.check" (list "/deviceClasses/extendedResourceName" "deviceClasses.extendedResourceName" "resource" .) }}
 {{- end }}
+{{- with (.Values.runtimeClass).handler }}{{ include "gpugraft.check" (list "/runtimeClass/handler" "runtimeClass.handler" "namespace" .) }}{{ end }}
+{{- if not (or (include "gpugraft.since" (list . "1.30")) (include "gpugraft.hasDRA" .)) }}
+- at '/mode': device-plugin mode needs Kubernetes 1.30 or later, and this cluster has {{ .Capabilities.KubeVersion.Version }}
+{{- end }}
 {{- range $index, $profile := .Values.deviceClasses.migResources }}
   {{- include "gpugraft.check" (list (print "/deviceClasses/migResources/" $index) "deviceClasses.migResources" "migResource" $profile) }}
 {{- end }}
@@ -143,6 +147,10 @@ once and in words. The schema checks only keys and types, since it would quote a
   {{- end }}
   {{- include "gpugraft.variableProblems" (list $flags $place ($own.extraEnv | default list)) }}
   {{- include "gpugraft.podProblems" (list $place $own) }}
+  {{- include "gpugraft.modeProblems" (list $place $values) }}
+  {{- if and $own.shares (include "gpugraft.isDevicePlugin" $values) (or $place (not (include "gpugraft.hasDRA" $))) }}
+- at '{{ $place }}/shares': shares is for DRA mode; in device-plugin mode, set replicas in devicePlugin.config
+  {{- end }}
 {{- end }}
 {{- end }}
 

@@ -1,4 +1,4 @@
-{{- if (.Values.configPolicy).create }}
+{{- if and (.Values.configPolicy).create (include "gpugraft.hasDRA" .) }}
 {{- /* The rules are those of claims/internal/config, whose testdata/verdicts.json holds both to them. */}}
 {{- /* Kubernetes 1.32 has no loop with an index, and no way to flatten a list. */}}
 # Refuses the config and the requests that the driver would refuse on any hardware.

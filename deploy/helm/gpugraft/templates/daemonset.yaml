@@ -2,6 +2,8 @@
 {{- $node := $values.node }}
 {{- $name := "gpugraft" }}
 {{- with $values.name }}{{ $name = print "gpugraft-" . }}{{ end }}
+{{- $devicePlugin := include "gpugraft.isDevicePlugin" $values }}
+{{- $configs := include "gpugraft.pluginConfigs" $values | fromJson }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -42,6 +44,17 @@ spec:
           args:
             - run
             {{- include "gpugraft.logFlags" $values | nindent 12 }}
+            {{- if $devicePlugin }}
+            # An image that lacks the mode would ignore the variable.
+            - --mode=device-plugin
+            {{- with ($values.devicePlugin).migStrategy }}
+            - --mig-strategy={{ . }}
+            {{- end }}
+            {{- end }}
+            {{- if $configs }}
+            - --device-plugin-configs=/etc/device-plugin
+            - {{ print "--device-plugin-default-config=" ($configs.default | default "") | quote }}
+            {{- end }}
             {{- with $values.allowedExtraDevices }}
             - --allowed-extra-devices={{ join "," . }}
             {{- end }}
@@ -56,6 +69,8 @@ spec:
             {{- end }}
           env: {{- include "gpugraft.nodeEnv" $values | nindent 12 }}
             - {name: GPUGRAFT_EXTENDED_RESOURCE_NAME, value: {{ quote ($values.deviceClasses.extendedResourceName | default "") }}}
+            - {name: GPUGRAFT_MODE, value: {{ $values.mode | default "dra" }}}
+            - {name: GPUGRAFT_NODE_LABELS, value: {{ include "gpugraft.labelsNodes" $ | empty | not | quote }}}
             - {name: GPUGRAFT_DRIVER_ROOT, value: {{ quote ($node.driverRoot | default "") }}}
             - {name: GPUGRAFT_BLOCK_TOOLKIT, value: {{ ($values.toolkit).block | default false | quote }}}
             - {name: GPUGRAFT_DAEMON_SET, value: {{ print (include "gpugraft.namespace" $) "/" $name | quote }}}
@@ -90,7 +105,21 @@ spec:
             - {name: state, mountPath: {{ $node.stateDir }}}
             - {name: audit, mountPath: {{ $node.auditDir }}}
             - {name: run, mountPath: /run/gpugraft, mountPropagation: HostToContainer}
+            {{- if $devicePlugin }}
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            {{- end }}
+            {{- if $configs }}
+            - {name: configs, mountPath: /etc/device-plugin, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $devicePlugin }}
+        - name: device-plugins
+          hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
+        {{- end }}
+        {{- if $configs }}
+        - name: configs
+          configMap: {name: {{ $configs.name | quote }}}
+        {{- end }}
         - name: host
           hostPath: {path: /, type: Directory}
         - name: plugin

@@ -6,6 +6,11 @@
   (dict "name" "gpu.nvidia.com" "test" (print $a ".type == 'gpu'") "limit" (and $limits .Values.deviceClasses.extendedResourceName))
   (dict "name" "mig.nvidia.com" "test" (print $a ".type == 'mig'"))
   (dict "name" "monitor.gpugraft.io" "test" (printf "(%[1]s.type == 'monitor' || %[1]s.type == 'gpu' && !('partitionable' in %[1]s) && !('hasMonitor' in %[1]s)) || device.driver == 'monitor.gpugraft.io'" $a)) }}
+{{- $shares := false }}
+{{- range include "gpugraft.pools" . | fromJsonArray }}{{ if and .shares (not (include "gpugraft.isDevicePlugin" .)) }}{{ $shares = true }}{{ end }}{{ end }}
+{{- if and $limits $shares (include "gpugraft.since" (list . "1.36")) }}
+{{- $classes = append $classes (dict "name" "shared.gpu.nvidia.com" "test" (print $a ".type == 'gpu' && device.allowMultipleAllocations") "limit" (print .Values.deviceClasses.extendedResourceName ".shared")) }}
+{{- end }}
 {{- if $limits }}
 {{- range .Values.deviceClasses.migResources | default list | uniq }}
 {{- /* The device plugin spells 1g.10gb+me as nvidia.com/mig-1g.10gb.me. */}}
@@ -17,6 +22,7 @@
 {{- toJson $classes }}
 {{- end }}
 
+{{- if include "gpugraft.hasDRA" . }}
 {{- $api := include "gpugraft.resourceAPI" . }}
 {{- range include "gpugraft.classes" . | fromJsonArray }}
 {{- if and $.Values.deviceClasses.create (include "gpugraft.mayOwn" (list $ $api "DeviceClass" .name)) }}
@@ -33,5 +39,6 @@ spec:
   {{- if .limit }}
   extendedResourceName: {{ .limit }}
   {{- end }}
+{{- end }}
 {{- end }}
 {{- end }}

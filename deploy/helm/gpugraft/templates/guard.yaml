@@ -111,7 +111,7 @@ spec:
       {{- end }}
 {{- end }}
 
-{{- if and .Values.guard.create (include "gpugraft.since" (list . "1.36")) }}
+{{- if and .Values.guard.create (include "gpugraft.hasDRA" .) (include "gpugraft.since" (list . "1.36")) }}
 {{- $limit := "[c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name, name in variables.names && quantity(string(amounts[name])).isGreaterThan(quantity('0'))))" }}
 {{- $claim := "c.?resources.?claims.orValue([]).exists(use, use.name in variables.entries && variables.requests.exists(request, use.?request.orValue('') in ['', string(request)]))" }}
 {{- include "gpugraft.guardPolicy" (dict "root" . "name" "gpugraft-guard" "labelled" true "asks" (print "size(c.?resources.?claims.orValue([])) > 0 || " $limit)) }}

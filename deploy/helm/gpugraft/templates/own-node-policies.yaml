@@ -45,6 +45,7 @@ spec:
     # The driver and the node of a slice cannot be changed.
     - expression: variables.slice.spec.?nodeName.orValue('') == variables.node && variables.slice.spec.driver in {{ $drivers }}
       messageExpression: "'gpugraft on ' + variables.node + ' may write only the ResourceSlices of {{ .Values.driverName }} for that node'"
+{{- if include "gpugraft.hasDRA" . }}
 {{- include "gpugraft.ownNodePolicy" (dict "root" . "name" "gpugraft-own-status" "group" "resource.k8s.io" "resource" "resourceclaims/status" "operations" "UPDATE") }}
   validations:
     # Before 1.36, the right to write status.devices is the right to allocate any claim.
@@ -53,8 +54,26 @@ spec:
         object.?status.?devices.orValue([]).filter(d, !(d.driver in {{ $drivers }}) || d.pool != variables.node) ==
         oldObject.?status.?devices.orValue([]).filter(d, !(d.driver in {{ $drivers }}) || d.pool != variables.node)
       message: gpugraft may write only the status.devices of its own node's devices
+{{- end }}
 {{- include "gpugraft.ownNodePolicy" (dict "root" . "name" "gpugraft-own-mps-pod" "group" "" "resource" "pods" "operations" "DELETE") }}
   validations:
     - expression: oldObject.spec.?nodeName.orValue('-') == variables.node && oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'gpugraft-mps'
       message: gpugraft may delete only the MPS pod of its own node
+{{- if include "gpugraft.labelsNodes" . }}
+{{- include "gpugraft.ownNodePolicy" (dict "root" . "name" "gpugraft-own-labels" "group" "" "resource" "nodes" "operations" "UPDATE") }}
+    {{- range list "labels" "annotations" }}
+    - name: {{ . }}
+      expression: >-
+        (object.metadata.?{{ . }}.orValue({}).map(key, key) + oldObject.metadata.?{{ . }}.orValue({}).map(key, key))
+          .filter(key, object.metadata.?{{ . }}[?key] != oldObject.metadata.?{{ . }}[?key])
+    {{- end }}
+  validations:
+    - expression: object.metadata.name == variables.node
+      message: gpugraft may label only its own node
+    - expression: >-
+        variables.labels.all(key, key.matches('^nvidia[.]com/((gpu|mig-[a-z0-9.-]+)[.](product|count|memory|replicas|sharing-strategy|multiprocessors|slices[.][a-z]+|engines[.][a-z]+)|gpu[.](compute[.][a-z]+|family|machine|mode)|cuda[.](driver|runtime)(-version)?[.][a-z]+|mig[.](capable|strategy)|mps[.]capable|gfd[.]timestamp)$')) &&
+        variables.annotations.all(key, key == 'gpugraft.io/labels') && object.?spec == oldObject.?spec &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+      message: gpugraft may change only the labels of GPU Feature Discovery on a Node
+{{- end }}
 {{- end }}

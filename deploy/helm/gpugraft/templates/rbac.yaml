@@ -10,14 +10,16 @@ kind: ClusterRole
 metadata:
   name: gpugraft
   labels: {{- include "gpugraft.labels" . | nindent 4 }}
+{{- $dra := include "gpugraft.hasDRA" . }}
 rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
-    verbs: [list, watch, create, update, delete]
+    {{- /* Device-plugin mode clears away the slices of DRA mode, and sees its last claims out. */}}
+    verbs: {{ if $dra }}[list, watch, create, update, delete]{{ else }}[list, delete]{{ end }}
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
-  {{- if dig "claimStatus" "enabled" true .Values.AsMap }}
+  {{- if and $dra (dig "claimStatus" "enabled" true .Values.AsMap) }}
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status]
     verbs: [update]
@@ -34,7 +36,7 @@ rules:
   # The Node owns its slices, and tells of the kubelet and of device plugins.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch{{ if include "gpugraft.labelsNodes" . }}, patch{{ end }}]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

@@ -120,7 +120,7 @@ func (f *Feature) Applied(*inventory.Snapshot, []journal.Key) (applied []reconci
 				return err != nil || slices.ContainsFunc(order.Devices, func(d mps.Device) bool { return device.CardOf(d.Name) == device.CardOf(use.Name) })
 			},
 			NeededBy: func(use device.Use) bool {
-				return use.MPS.Daemon == name || use.Unknown && strings.HasPrefix(name, use.MPS.Daemon)
+				return use.MPS.Daemon == name || use.Unknown && (strings.HasPrefix(name, use.MPS.Daemon) || strings.HasPrefix(name, use.Name+"-"))
 			},
 			Revert: func(ctx context.Context) error {
 				ctx, cancel := context.WithTimeout(ctx, daemonLimit)

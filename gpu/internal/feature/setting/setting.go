@@ -33,7 +33,7 @@ func settingsOf(use device.Use) map[journal.Setting]int {
 		settings[journal.TimeSlice] = slices.Index(device.TimeSlices(), use.TimeSlice)
 	}
 	switch {
-	case use.Shared || use.TimeSlice != "":
+	case use.Shared && !use.MPS.OfDevice || use.TimeSlice != "":
 		settings[journal.ComputeMode] = probe.ComputeDefault
 	case use.MPS.Daemon != "":
 		settings[journal.ComputeMode] = probe.ComputeExclusive // So that no process gets past the daemon.

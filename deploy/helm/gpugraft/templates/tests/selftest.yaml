@@ -1,8 +1,10 @@
 {{- /* lookup finds nothing under helm template, whose output goes to tools that would run the test as a part of the install. */}}
 {{- if lookup "v1" "Namespace" "" "kube-system" }}
-{{- $api := include "gpugraft.resourceAPI" . }}
 {{- $values := include "gpugraft.pools" . | fromJsonArray | last }}
 {{- $hook := dict "helm.sh/hook" "test" "helm.sh/hook-delete-policy" "before-hook-creation" }}
+{{- $limit := include "gpugraft.isDevicePlugin" $values }}
+{{- if not $limit }}
+{{- $api := include "gpugraft.resourceAPI" . }}
 apiVersion: {{ $api }}
 kind: ResourceClaimTemplate
 metadata:
@@ -20,6 +22,7 @@ spec:
           {{- else }}
           exactly: {deviceClassName: gpu.nvidia.com}
           {{- end }}
+{{- end }}
 ---
 # It lacks the chart's labels, or the DaemonSet would adopt it.
 apiVersion: v1
@@ -41,8 +44,10 @@ spec:
   {{ $key }}: {{- toYaml . | nindent 4 }}
   {{- end }}
   {{- end }}
+  {{- if not $limit }}
   resourceClaims:
     - {name: gpu, resourceClaimTemplateName: gpugraft-selftest}
+  {{- end }}
   containers:
     - name: selftest
       image: {{ include "gpugraft.image" (list . $values) }}
@@ -50,7 +55,7 @@ spec:
       args: [selftest, --expect-gpus=1]
       terminationMessagePolicy: FallbackToLogsOnError
       resources:
-        claims: [{name: gpu}]
+        {{ if $limit }}limits: {nvidia.com/gpu: 1}{{ else }}claims: [{name: gpu}]{{ end }}
       securityContext:
         allowPrivilegeEscalation: false
         readOnlyRootFilesystem: true
