@@ -135,6 +135,13 @@ linters:
           deny:
             - {pkg: github.com/gpugraft/gpugraft/claims$, desc: the helper has no types of Kubernetes}
             - {pkg: github.com/gpugraft/gpugraft/nri$, desc: the helper has no types of Kubernetes}
+        plugin:
+          files: ["${base-path}/cmd/kubectl-gpugraft/**", "!$test"]
+          deny:
+            - {pkg: github.com/gpugraft/gpugraft/claims, desc: the plugin builds for any system}
+            - {pkg: github.com/gpugraft/gpugraft/gpu, desc: the plugin builds for any system}
+            - {pkg: github.com/gpugraft/gpugraft/nri, desc: the plugin builds for any system}
+            - {pkg: github.com/gpugraft/gpugraft/internal/audit, desc: the plugin builds for any system}
         nvml:
           files: ["!${base-path}/gpu/internal/probe/**", "!${base-path}/hack/hardware/internal/recording/**"]
           deny:

@@ -4,6 +4,7 @@ HOST_ARCH := $(shell go env GOHOSTARCH)
 
 IMAGE  ?= localhost/gpugraft:$(VERSION)
 ARCHES ?= $(HOST_ARCH)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 
 # The C compiler for each architecture. It also supplies the image's glibc.
 CC_$(HOST_ARCH) ?= gcc
@@ -14,9 +15,10 @@ ENV := . hack/env.sh &&
 # NVML's symbols appear only once it is loaded, so they must be bound lazily.
 # The stamp goes to the linker alone, so a new commit compiles nothing.
 BUILD := go build -ldflags '-s -w -X main.version=$(VERSION) -X main.commit=$(COMMIT) -extldflags=-Wl,-z,lazy'
+DRIVER := ./cmd/gpugraft ./cmd/gpugraft-helper
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test lint build image push manifests soak bench scale test-vm test-nvidia test-hardware release test-release vulncheck FORCE
+.PHONY: help demo test lint build plugin image push manifests soak bench scale test-vm test-nvidia test-hardware release test-release vulncheck FORCE
 .SECONDARY:
 
 help: ## List the targets
@@ -31,7 +33,7 @@ test: ## Run the unit, integration and end-to-end tests (the last need root)
 soak: ## Churn pods under faults in the lab: DURATION=20m SEED=1 (needs root)
 	@hack/test.sh soak $(or $(DURATION),20m) $(or $(SEED),1) $(FLAGS)
 
-bench: build dist/gpugraft-$(HOST_ARCH).tar ## Time the driver on one node in the lab, beside NVIDIA's with PEER=DIR: ONLY=prepare,hook (needs root)
+bench: bin/gpugraft dist/gpugraft-$(HOST_ARCH).tar ## Time the driver on one node in the lab, beside NVIDIA's with PEER=DIR: ONLY=prepare,hook (needs root)
 	@hack/measure.sh bench -image=dist/gpugraft-$(HOST_ARCH).tar $(if $(PEER),'-peer=$(PEER)') $(ONLY:%=-only=%)
 
 scale: build ## Count the API load of many drivers in the lab, and time the allocator: NODES=100 (needs root)
@@ -59,8 +61,10 @@ manifests: ## Render deploy/manifests from the chart, and docs/reference.md from
 	@hack/manifests.sh deploy/manifests
 	$(ENV) go test ./cmd/gpugraft -run TestReference -update
 
-build: ## Build bin/gpugraft and its helper
-	$(ENV) $(BUILD) -o bin/ ./cmd/...
+build: bin/gpugraft bin/kubectl-gpugraft ## Build bin/gpugraft, its helper and the kubectl plugin
+
+plugin: ## Build dist/plugin, with the kubectl plugin's archives and krew manifest: PLATFORMS="linux/amd64 darwin/arm64"
+	hack/release/plugin.sh $(VERSION) $(PLATFORMS)
 
 image: $(ARCHES:%=dist/gpugraft-%.tar) ## Build dist/gpugraft-ARCH.tar, with no container engine: ARCHES="amd64 arm64"
 
@@ -71,13 +75,19 @@ push: image ## Push the image: IMAGE=REGISTRY/REPOSITORY:TAG
 release: image $(ARCHES:%=dist/sbom-%.cdx.json) ## Build dist/release, with SBOMs and checksums: ARCHES="amd64 arm64"
 	hack/release/pack.sh $(VERSION) $(ARCHES)
 
+bin/gpugraft: FORCE
+	$(ENV) $(BUILD) -o bin/ $(DRIVER)
+
+bin/kubectl-gpugraft: FORCE
+	$(ENV) CGO_ENABLED=0 $(BUILD) -o $@ ./cmd/kubectl-gpugraft
+
 dist/hardware: dist/rootfs-$(HOST_ARCH).tar FORCE
 	hack/hardware/build.sh $< $@
 
 dist/%/gpugraft: FORCE
 	$(if $(CC_$*),,$(error ARCHES takes amd64 and arm64, not $*))
 	@command -v $(CC_$*) >/dev/null || { echo "building for $* needs $(CC_$*): install it, or set CC_$*" >&2; exit 1; }
-	$(ENV) GOARCH=$* CC=$(CC_$*) $(BUILD) -o $(@D)/ ./cmd/...
+	$(ENV) GOARCH=$* CC=$(CC_$*) $(BUILD) -o $(@D)/ $(DRIVER)
 
 dist/gpugraft-%.tar: dist/%/gpugraft FORCE
 	$(ENV) go run ./hack/cmd/image save $< $(CC_$*) $(IMAGE) $@

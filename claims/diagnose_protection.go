@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/gpugraft/gpugraft/claims/internal/breakage"
 	"github.com/gpugraft/gpugraft/internal/doctor"
+	"github.com/gpugraft/gpugraft/internal/paged"
 )
 
 // mostNames is how many nodes or namespaces a result names in one list.
@@ -36,7 +36,7 @@ func (d *Diagnosis) checkStandbys(ctx context.Context) doctor.Outcome {
 		return d.server.Load().CoreV1().Pods("").List(ctx, options)
 	}
 	hasStandby := map[string]bool{}
-	if err := breakage.Each(ctx, "Pods", list, func(pod *corev1.Pod) {
+	if err := paged.Each(ctx, "Pods", list, func(pod *corev1.Pod) {
 		if owner := metav1.GetControllerOf(pod); owner == nil || owner.Kind != "DaemonSet" || pod.Spec.NodeName == "" {
 			return
 		}
@@ -62,7 +62,7 @@ func (d *Diagnosis) checkStandbys(ctx context.Context) doctor.Outcome {
 func (d *Diagnosis) checkGuard(ctx context.Context) doctor.Outcome {
 	server := d.server.Load()
 	left := map[string]labels.Set{}
-	if err := breakage.Each(ctx, "Namespaces", server.CoreV1().Namespaces().List, func(n *corev1.Namespace) { left[n.Name] = n.Labels }); err != nil {
+	if err := paged.Each(ctx, "Namespaces", server.CoreV1().Namespaces().List, func(n *corev1.Namespace) { left[n.Name] = n.Labels }); err != nil {
 		return doctor.Skip(fmt.Sprint("cannot ", err))
 	}
 	var details []string

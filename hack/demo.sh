@@ -25,5 +25,13 @@ for pod in $(kubectl get pods -o name); do
 	done
 done
 
+heading "What is free while a pod holds two GPUs, from kubectl gpugraft gpus"
+# shellcheck source=hack/env.sh
+(. hack/env.sh && go build -o bin/ ./cmd/kubectl-gpugraft)
+kubectl run notebook --image=gpugraft.test/workload:latest --image-pull-policy=Never --override-type=strategic \
+	--overrides='{"spec": {"containers": [{"name": "notebook", "resources": {"limits": {"nvidia.com/gpu": 2}}}]}}' --command -- sleep 600
+kubectl wait pod/notebook --for=condition=Ready --timeout=1m
+hack/lab.sh exec bin/kubectl-gpugraft gpus
+
 heading "Which container was given which GPU, from gpugraft audit"
 kubectl --namespace gpugraft exec daemonset/gpugraft -- gpugraft audit --namespace default

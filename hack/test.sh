@@ -86,7 +86,7 @@ fi
 
 nice -n 19 go test -race -run='^$' ./... >/dev/null 2>&1 &
 echo "== End-to-end tests: a real kubelet, runtime and scheduler, with simulated GPUs"
-in_lab -timeout=50m -full-node=60
+in_lab -timeout=50m -full-node=40
 wait
 unit
 

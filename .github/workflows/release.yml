@@ -14,7 +14,7 @@ jobs:
 
   build:
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 45
     # The builder of deploy/Dockerfile: its glibc goes into the image.
     container: golang:1.26-bookworm
     permissions:
@@ -32,7 +32,9 @@ jobs:
           git config --global --add safe.directory "$GITHUB_WORKSPACE"
           GOTOOLCHAIN=go$(go list -m -f '{{.GoVersion}}')
           export GOTOOLCHAIN
-          make release ARCHES="amd64 arm64"
+          make release plugin ARCHES="amd64 arm64"
+          (cd dist/plugin && sha256sum -- *) >>dist/release/SHA256SUMS
+          mv dist/plugin/* dist/release
       - name: Check that the tag is the chart's version
         run: ls "dist/release/gpugraft-${GITHUB_REF_NAME#v}.tgz"
       - uses: actions/upload-artifact@v6

@@ -7,9 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strconv"
 	"time"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/gpugraft/gpugraft/internal/termsafe"
@@ -92,24 +90,13 @@ func (o *auditOutput) flush() error {
 	return o.out.Flush()
 }
 
-// object takes the results of json.Marshal. JSON itself allows some control
-// characters in a string, so those are escaped, which leaves the value the same.
+// object takes the results of json.Marshal.
 func (o *auditOutput) object(text []byte, err error) error {
 	var compact bytes.Buffer
 	if err := cmp.Or(err, json.Compact(&compact, text)); err != nil {
 		return err
 	}
-	line := make([]byte, 0, compact.Len()+1)
-	for _, r := range compact.String() {
-		if strconv.IsPrint(r) {
-			line = utf8.AppendRune(line, r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			line = fmt.Appendf(line, `\u%04x`, unit)
-		}
-	}
-	if _, err := o.out.Write(append(line, '\n')); err != nil || !o.live {
+	if _, err := o.out.Write(append(termsafe.JSON(compact.Bytes()), '\n')); err != nil || !o.live {
 		return err
 	}
 	return o.out.Flush()

@@ -60,6 +60,20 @@ rules:
     resources: [events]
     verbs: [create, patch]
 ---
+# It has no Nodes, since they list the images of all tenants.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpugraft-viewer
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, deviceclasses]
+    verbs: [get, list]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:

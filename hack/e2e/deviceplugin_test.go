@@ -186,6 +186,7 @@ func (s scenario) checkPreemptionAndQuota() {
 	})
 	victim := s.start(pod("victim", withLimit(container("main", stay), 4)))
 	require.Len(s.t, s.gpus(victim, "main"), 4)
+	s.checkPlugin()
 	urgent := pod("urgent", withLimit(container("main", stay), 1))
 	urgent.Spec.PriorityClassName = s.namespace
 	assert.Len(s.t, s.gpus(s.start(urgent), "main"), 1)

@@ -39,10 +39,10 @@ func (s scenario) labelled(want map[string]string) {
 }
 
 // labeller starts a pod that has the name and the volume of NVIDIA's labeller, or of Node Feature Discovery's worker.
-func (s scenario) labeller(name, folder string) *corev1.Pod {
+func (s scenario) labeller(name, folder string) {
 	p := pod(name, container(name, stay))
 	p.Spec.Volumes = append(p.Spec.Volumes, corev1.Volume{Name: "features", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: folder}}})
-	return s.start(p)
+	s.start(p)
 }
 
 func TestNodeHasTheLabelsOfItsGPUsUnlessAnotherSetsThem(t *testing.T) {

@@ -144,7 +144,7 @@ func TestVolcanoPlacesAGangWholeOrNotAtAll(t *testing.T) {
 		require.NoError(t, err)
 		gang = append(gang, p)
 	}
-	s.shows("2/2 tasks in gang unschedulable", "podgroups.scheduling.volcano.sh")
+	s.shows("1 Schedulable, 1 Unschedulable", "podgroups.scheduling.volcano.sh")
 	assert.Empty(t, s.kubectl("--namespace", s.namespace, "get", "pods", "worker-0", "worker-1", "--output=jsonpath={.items[*].spec.nodeName}"))
 	s.delete(other)
 	first, second := s.gpus(gang[0], "main"), s.gpus(gang[1], "main")

@@ -90,6 +90,9 @@ func TestPodsHaveExactlyThePrivilegesMountsAndRightsInSECURITY(t *testing.T) {
 			mounts = append(mounts, mountsOf(t, name, set.Spec.Template.Spec)...)
 		case "ClusterRole", "Role":
 			scope := map[string]string{"ClusterRole": "cluster", "Role": "own namespace"}[object.Kind]
+			if name == "gpugraft-viewer" {
+				scope = "the viewer role"
+			}
 			for _, rule := range object.Rules {
 				rights = append(rights, fmt.Sprintf("%s | %s | %s", strings.Join(append(rule.Resources, rule.NonResourceURLs...), ", "), strings.Join(rule.Verbs, ", "), scope))
 			}

@@ -176,7 +176,7 @@ func (l *Lab) Install(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	args := []string{"helm", "upgrade", "--install", "--reset-values", "--take-ownership", "gpugraft", Chart, "--namespace", Namespace, "--create-namespace"}
+	args := []string{"helm", "upgrade", "--install", "--reset-values", "--take-ownership", "--force-conflicts", "gpugraft", Chart, "--namespace", Namespace, "--create-namespace"}
 	for _, value := range opts.Set {
 		args = append(args, "--set", value)
 	}

@@ -4,8 +4,8 @@
 #   hack/release/pack.sh VERSION ARCH...
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
-export LC_ALL=C
-unset GZIP TAR_OPTIONS
+# shellcheck source=hack/release/archive.sh
+. hack/release/archive.sh
 
 version=$1
 name=gpugraft-$version
@@ -24,27 +24,21 @@ trap 'rm -rf "$work"' EXIT
 out=$work/release
 mkdir "$out"
 
-# archive FOLDER FILE keeps nothing of this machine: no owner, time, umask or order.
-archive() {
-	tar --create --format=ustar --sort=name --mtime=2000-01-01T00:00Z --owner=0 --group=0 --numeric-owner \
-		--mode=a-st,u=rwX,go=rX --directory "$(dirname "$1")" "$(basename "$1")" | gzip --no-name >"$out/$2"
-}
-
 for arch in "${@:2}"; do
 	platform=$name-linux-$arch
 	mkdir "$work/$platform"
 	cp "dist/$arch/gpugraft" LICENSE "$work/$platform"
-	archive "$work/$platform" "$platform.tar.gz"
+	archive "$work/$platform" "$out/$platform.tar.gz"
 	cp "dist/gpugraft-$arch.tar" "$out/$platform.image.tar"
 	cp "dist/sbom-$arch.cdx.json" "$out/$platform.cdx.json"
 done
 
 # Not helm package, which records the files' times.
-archive $chart "$name.tgz"
+archive $chart "$out/$name.tgz"
 
 mkdir "$work/$name-manifests"
 cp -r deploy/{manifests,examples,platforms} LICENSE "$work/$name-manifests"
-archive "$work/$name-manifests" "$name-manifests.tar.gz"
+archive "$work/$name-manifests" "$out/$name-manifests.tar.gz"
 
 (cd "$out" && sha256sum -- gpugraft-* >SHA256SUMS)
 mv "$out" dist/release

@@ -2,8 +2,10 @@
 package termsafe
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -23,4 +25,19 @@ func Clean(text string) string {
 		text = text[size:]
 	}
 	return clean.String()
+}
+
+// JSON escapes the control characters that JSON allows in a string, which leaves the value the same. The text must be compact.
+func JSON(text []byte) []byte {
+	clean := make([]byte, 0, len(text)+1)
+	for _, r := range string(text) {
+		if strconv.IsPrint(r) {
+			clean = utf8.AppendRune(clean, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			clean = fmt.Appendf(clean, `\u%04x`, unit)
+		}
+	}
+	return clean
 }

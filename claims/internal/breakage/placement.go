@@ -18,6 +18,7 @@ import (
 	"github.com/gpugraft/gpugraft/claims/internal/pools"
 	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/internal/doctor"
+	"github.com/gpugraft/gpugraft/internal/paged"
 )
 
 // The warnings about where and when pods get their GPUs. Each may hold for most of a cluster.
@@ -48,13 +49,13 @@ func (f *finder) visitPlacement(ctx context.Context, client kubernetes.Interface
 	ofDriver := fields.OneTermEqualSelector(resourceapi.ResourceSliceSelectorDriver, f.Driver).String()
 	nodes := map[string]nodeGPUs{}
 	err := errors.Join(
-		Each(ctx, "PriorityClasses", client.SchedulingV1().PriorityClasses().List, func(c *schedulingv1.PriorityClass) {
+		paged.Each(ctx, "PriorityClasses", client.SchedulingV1().PriorityClasses().List, func(c *schedulingv1.PriorityClass) {
 			f.priorities[c.Name] = c
 			if c.GlobalDefault {
 				f.usualPriority = max(0, c.Value)
 			}
 		}),
-		Each(ctx, "ResourceSlices", selecting(draclient.New(client).ResourceSlices().List, "", ofDriver), func(s *resourceapi.ResourceSlice) { addSlice(nodes, s) }),
+		paged.Each(ctx, "ResourceSlices", paged.Selecting(draclient.New(client).ResourceSlices().List, "", ofDriver), func(s *resourceapi.ResourceSlice) { addSlice(nodes, s) }),
 	)
 	if len(nodes) == 0 {
 		f.bridgedGPUs = usualGPUs

@@ -16,6 +16,7 @@ import (
 
 	"github.com/gpugraft/gpugraft/claims/internal/otherdrivers"
 	"github.com/gpugraft/gpugraft/internal/doctor"
+	"github.com/gpugraft/gpugraft/internal/paged"
 )
 
 const (
@@ -67,7 +68,7 @@ func (f *finder) visitQuotas(ctx context.Context, client kubernetes.Interface) e
 		maps.Copy(f.sources, map[string]string{"gpu.nvidia.com": "nvidia.com/gpu", "mig.nvidia.com": "", monitorClass: ""})
 	}
 	quotas := map[string]*gpuQuota{}
-	if err := Each(ctx, "ResourceQuotas", client.CoreV1().ResourceQuotas("").List, func(q *corev1.ResourceQuota) {
+	if err := paged.Each(ctx, "ResourceQuotas", client.CoreV1().ResourceQuotas("").List, func(q *corev1.ResourceQuota) {
 		if quotas[q.Namespace] == nil {
 			quotas[q.Namespace] = &gpuQuota{hard: map[string]float64{}, scoped: map[string]float64{}}
 		}
@@ -83,7 +84,7 @@ func (f *finder) visitQuotas(ctx context.Context, client kubernetes.Interface) e
 	if f.Minor < 34 {
 		label = "resource.k8s.io/admin-access"
 	}
-	err := Each(ctx, "Namespaces", selecting(client.CoreV1().Namespaces().List, label+"=true", ""), func(n *corev1.Namespace) {
+	err := paged.Each(ctx, "Namespaces", paged.Selecting(client.CoreV1().Namespaces().List, label+"=true", ""), func(n *corev1.Namespace) {
 		if quota := quotas[n.Name]; quota != nil {
 			quota.admin = true
 		}

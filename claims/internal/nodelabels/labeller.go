@@ -39,7 +39,7 @@ const (
 
 var (
 	errNVIDIA = errors.New("GPU Feature Discovery runs on this node")
-	errNFD    = errors.New("Node Feature Discovery runs on this node") //nolint:staticcheck // It is a name.
+	errNFD    = errors.New("Node Feature Discovery runs on this node")
 )
 
 // Labeller is the leader's.

@@ -68,7 +68,7 @@ func (s State) Decide() ([]Resource, error) {
 			}
 			profiles[offered.Partition.ProfileName()] = true
 			resource := s.resource(name)
-			resource.Devices = append(byName[resource.Name].Devices, s.devices(resource, card, offered)...)
+			resource.Devices = slices.Concat(byName[resource.Name].Devices, s.devices(resource, card, offered))
 			byName[resource.Name] = resource
 		}
 	}

@@ -127,6 +127,10 @@ slicePolicy:
   # Install the policies that let each driver pod change only what belongs to its own node.
   create: true
 
+viewerRole:
+  # Create the ClusterRole gpugraft-viewer, which tenants need for kubectl gpugraft. It is bound to nobody.
+  create: true
+
 configPolicy:
   # Install the policy that refuses bad config in claims, templates and classes,
   # requests for less than 1Mi of memory, and monitors without admin access.

@@ -1,5 +1,5 @@
 // Command scale counts what many drivers ask of the lab's API server, and times the
-// scheduler's allocator on their slices. It runs on the lab's node, as
+// scheduler's allocator and the kubectl plugin on their slices. It runs on the lab's node, as
 // hack/measure.sh starts it. docs/performance.md gives the method.
 package main
 
@@ -42,6 +42,7 @@ func main() {
 
 func run(ctx context.Context) error {
 	driver := flag.String("driver", "bin/gpugraft", "the program to run on each node")
+	plugin := flag.String("plugin", "bin/kubectl-gpugraft", "the kubectl plugin")
 	nodes := flag.Int("nodes", 100, "the number of nodes with whole GPUs; one more has MIG")
 	check := flag.Bool("check", false, "only check the flags")
 	flag.Parse()
@@ -68,5 +69,5 @@ func run(ctx context.Context) error {
 	if err = errors.Join(wholeErr, err); err != nil {
 		return err
 	}
-	return errors.Join(timeAllocator(ctx, cluster, whole, partitioned), f.meter.violation())
+	return errors.Join(timeAllocator(ctx, cluster, whole, partitioned), timePlugin(ctx, cluster, *plugin, whole, partitioned), f.meter.violation())
 }
