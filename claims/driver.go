@@ -39,6 +39,7 @@ import (
 	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/internal/notify"
 	"github.com/gpugraft/gpugraft/internal/status"
+	"github.com/gpugraft/gpugraft/internal/usage"
 )
 
 // Runtime is what the driver needs from the NRI plugin.
@@ -102,7 +103,11 @@ type Options struct {
 	ReportHealth, ReportStatus bool
 	// MaxPause is how long the GPU Operator's label can pause the health watch while containers have GPUs.
 	MaxPause time.Duration
-	// Audit, unless nil, takes the records of the GPUs' faults and quarantines.
+	// Enforcement needs a Runtime with the methods PID and Kill, as a *nri.Plugin has.
+	Enforcement Enforcement
+	// DCGMNames serves the usage metrics under dcgm-exporter's names too.
+	DCGMNames bool
+	// Audit, unless nil, takes the records of the GPUs' faults and quarantines, and of pods' reservations and usage.
 	Audit Auditor
 
 	Log     logrus.FieldLogger
@@ -124,6 +129,9 @@ type Driver struct {
 	view     report.View
 	plugin   dra.Plugin
 	instance *leader.Instance
+	meter    *usage.Meter
+	// watchdog is nil with no enforcement.
+	watchdog *usage.Watchdog
 }
 
 // New returns a Driver. It does no I/O.
@@ -132,6 +140,7 @@ func New(opts Options) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
+	settings.Enforced = opts.Enforcement.on()
 	var (
 		log, gpus = opts.Log, hardware.Of(opts.GPUs)
 		api       = allocation.NewClient(opts.Client, opts.DriverName)
@@ -185,6 +194,7 @@ func New(opts Options) (*Driver, error) {
 	workers := []func(context.Context){
 		d.slices.Run, keeper.KeepHardware, keeper.KeepSupervisor, d.repairer.Run, d.history.Run, (&report.Warner{State: d.state, Events: d.events, Log: log}).Run,
 	}
+	workers = append(workers, d.measure(opts)...)
 	if devicePlugin != nil {
 		workers = append(workers,
 			func(ctx context.Context) { devicePlugin.Run(ctx, &d.instance.Changes) },

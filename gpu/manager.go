@@ -165,6 +165,18 @@ func (m *Manager) Processes(d device.Device) ([]device.Process, error) {
 	return m.node.NVML.Processes(d)
 }
 
+// Sample measures a card, and its processes' utilisation from since on. It waits for 2 s at most,
+// and fails at once for a card that is let go of, or whose last call is still overdue.
+func (m *Manager) Sample(card device.GPU, detail device.Detail, since time.Time) (device.Sample, error) {
+	return m.node.Sampler.Sample(card, detail, since)
+}
+
+// LimitMemory has the kernel limit what a container can take of a card with MemoryLimits, and reads
+// that back. pid is one of the container's processes. The limit goes with the container's cgroup.
+func (m *Manager) LimitMemory(card device.GPU, containerID string, pid int, bytes int64) error {
+	return m.node.NVML.LimitMemory(card, containerID, pid, bytes)
+}
+
 // Fits reports whether it is certain, without NVML, that Release and Prepare have nothing to do for some uses.
 func (m *Manager) Fits(uses []device.Use) bool { return m.reconciler.Fits(uses) }
 

@@ -158,6 +158,12 @@ func longListOfProcessesIsWhole(t *testing.T, boot booter) {
 		got = append(got, process.PID)
 	}
 	assert.ElementsMatch(t, want, got)
+
+	gpu := n.scanned().GPUs[0]
+	sample, err := n.Sample(gpu, device.Counters, time.Now())
+	require.NoError(t, err)
+	assert.True(t, sample.Listed)
+	assert.Len(t, sample.Processes, len(want), "each counts once, in whichever lists it is")
 }
 
 func eventsAndLossesBecomeFaults(t *testing.T, boot booter) {

@@ -42,7 +42,7 @@ func TestClaimingContainerGetsItsEditsAfterItsRecord(t *testing.T) {
 	line, err := json.Marshal(records[0])
 	require.NoError(t, err)
 	assert.JSONEq(t, `{"version":1,"seq":1,"time":"0001-01-01T00:00:00Z","event":"inject","node":"node","runtime":{"name":"test","version":"1.0"},
-		"pod":{"namespace":"team","name":"pod","uid":"uid-pod","serviceAccount":"robot"},"container":{"name":"gpu","id":"container1","image":"image"},
+		"pod":{"namespace":"team","name":"pod","uid":"uid-pod","serviceAccount":"robot"},"container":{"name":"gpu","id":"`+strings.Repeat("0", 63)+`1","image":"image"},
 		"devices":[{"claim":"claim","claimUID":"claim-uid","request":"gpu","device":"gpu0","uuid":"GPU-0","adminAccess":false}],
 		"deviceNodes":[{"path":"/dev/nvidia3","major":195,"minor":3}],"mounts":[{"source":"/staged","destination":"/usr/local/nvidia"}],
 		"env":["LD_LIBRARY_PATH"]}`, string(line))

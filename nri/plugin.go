@@ -63,6 +63,10 @@ type Options struct {
 	// StandbyDir, unless empty, is the run folder that the plugin shares with a standby.
 	StandbyDir string
 
+	// BeforeStart, unless nil, is given an injected container's first process, before its program begins.
+	// It has 1 s, and its error refuses the start.
+	BeforeStart func(ctx context.Context, containerID string, pid int, devices []device.Assignment) error
+
 	Resolver Resolver
 	Cluster  Cluster
 	Audit    *audit.Log
@@ -104,7 +108,7 @@ func New(opts Options) *Plugin {
 			MaxConnectWait: opts.MaxConnectWait, MayStopOversized: opts.MayStopOversized, Cluster: opts.Cluster, CRI: p.cri, Connected: p.connected, Metrics: opts.Metrics, Log: opts.Log,
 		}).Wait,
 		Sessions: &inject.Options{
-			Resolver: opts.Resolver, Cluster: opts.Cluster, RefusedHandlers: opts.RefusedHandlers, Audit: opts.Audit, Queue: p.queue, Running: p.running, Sweeper: p.sweeper,
+			Resolver: opts.Resolver, Cluster: opts.Cluster, RefusedHandlers: opts.RefusedHandlers, Audit: opts.Audit, Queue: p.queue, Running: p.running, Sweeper: p.sweeper, BeforeStart: opts.BeforeStart,
 			Metrics: hookMetrics(opts.Metrics), Lookups: semaphore.NewWeighted(inject.MaxLookups), Stuck: func() { notify.Send(p.stuck) }, Log: opts.Log,
 		},
 	})
@@ -171,6 +175,26 @@ func (p *Plugin) Holders() []device.Holder {
 // HoldersWhere copies only those that match. matches must neither modify a holder nor block.
 func (p *Plugin) HoldersWhere(matches func(*device.Holder) bool) []device.Holder {
 	return p.running.Holders(matches)
+}
+
+// PID returns a container's first process, or 0 unless it runs.
+func (p *Plugin) PID(ctx context.Context, containerID string) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, cri.CallTimeout)
+	defer cancel()
+	details, err := p.cri.Inspect(ctx, containerID)
+	if details.State != cri.Running {
+		return 0, err
+	}
+	return details.PID, nil
+}
+
+// Kill ends a container with no grace.
+func (p *Plugin) Kill(ctx context.Context, containerID string) error {
+	pid, err := p.PID(ctx, containerID)
+	if err != nil {
+		return err
+	}
+	return p.cri.Kill(ctx, containerID, pid)
 }
 
 // OnChange calls subscriber, which must not block, whenever Holders or WaitConnected may have a new answer.

@@ -1,13 +1,17 @@
 package main
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gpugraft/gpugraft/internal/auditquery"
+	"github.com/gpugraft/gpugraft/internal/bill"
 	"github.com/gpugraft/gpugraft/internal/termsafe"
 )
 
@@ -45,12 +49,14 @@ func newAuditCommand() *cobra.Command {
 	}
 	records := question("audit", "List the audit log's records, or ask who held which GPU", f.records)
 	held := question("held", "List who could reach which GPU, at a moment or in a period", f.held)
-	hours := question("hours", "Add up GPU-hours by namespace", auditHours)
+	hours := question("hours", "Add up the GPU-hours that were used and reserved", f.hours)
 	gaps := question("gaps", "List the gaps in each node's sequence of records, and fail if there are any", auditGaps)
 	for _, cmd := range []*cobra.Command{records, held, hours} {
 		f.registerSubjects(cmd.Flags())
 	}
 	records.Flags().BoolVar(&f.noSort, "no-sort", false, "print each record as it is read, duplicates included, as for kubectl logs --follow")
+	hours.Flags().StringSliceVar(&f.by, "by", []string{"namespace"}, bill.Usage)
+	hours.Flags().Lookup("output").Usage = "table, csv, or json for one object a line"
 	held.Flags().StringVar(&f.at, "at", "", "the `TIME` to ask about; now, unless --since or --until is set")
 	records.Example = `  gpugraft audit --namespace research --since 2h
   gpugraft audit held --gpu 0000:1d:00.0 --at "2026-03-01 14:30"
@@ -87,8 +93,12 @@ func (f *auditFlags) held(query *auditquery.Query, out *auditOutput) error {
 	return out.end(query.Held(out.holding))
 }
 
-func auditHours(query *auditquery.Query, out *auditOutput) error {
-	usage, err := query.Hours()
+func (f *auditFlags) hours(query *auditquery.Query, out *auditOutput) error {
+	by, err := bill.ParseGrouping(f.by)
+	if err != nil {
+		return err
+	}
+	rows, err := query.Hours(by)
 	if err != nil {
 		return err
 	}
@@ -100,8 +110,16 @@ func auditHours(query *auditquery.Query, out *auditOutput) error {
 		until = query.Filter.Until
 	}
 	out.note(fmt.Sprintf("From %s to %s:", from, out.time(until)))
-	out.begin("NAMESPACE", "GPU-HOURS", "PARTITION-HOURS", "SHARE-HOURS", "OF WHICH ESTIMATED")
-	return out.end(emitEach(usage, out.usage))
+	if strings.EqualFold(f.output, "csv") {
+		return cmp.Or(by.WriteCSV(out.out, rows), out.out.Flush())
+	}
+	out.begin(by.Header()...)
+	return out.end(emitEach(rows, func(row bill.Row) error {
+		if out.json {
+			return out.object(json.Marshal(row))
+		}
+		return out.row(by.Cells(row)...)
+	}))
 }
 
 func auditGaps(query *auditquery.Query, out *auditOutput) error {
@@ -124,7 +142,7 @@ func auditGaps(query *auditquery.Query, out *auditOutput) error {
 	return fmt.Errorf("gaps in the audit log: %d", len(c.Gaps))
 }
 
-func emitEach[T auditquery.Usage | auditquery.Gap](rows []T, emit func(T) error) error {
+func emitEach[T bill.Row | auditquery.Gap](rows []T, emit func(T) error) error {
 	for _, row := range rows {
 		if err := emit(row); err != nil {
 			return err

@@ -29,7 +29,7 @@ func TestAuditAnswersFromALogOfVersion1(t *testing.T) {
 		"-n test-qqr47tth": "2026-12-25T10:33:49.643Z lab 109 missed test-qqr47tth/brief main gpu-0000-1d-00-0 exited, exit 0",
 		"held --gpu 1e:00.0 --zone Europe/Berlin --at 2026-12-25T11:28:23": "lab gpu-0000-1e-00-0 GPU-44f3acf1-527b-d042-a0de-eb37d0084364 gpu " +
 			"test-a3anslny/double main 2026-12-25T11:28:22.931+01:00 2026-12-25T11:28:23.510+01:00 ended",
-		"hours --pod Double": "test-a3anslny 0.000 0.000 0.000 0.000",
+		"hours --pod Double": "test-a3anslny 0.000 0.000 0.000 0.000 0.000 0.000 0.000 0.000",
 	} {
 		out, messages, err := runAudit("", strings.Fields(args)...)
 		require.NoError(t, err)

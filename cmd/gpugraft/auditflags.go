@@ -16,10 +16,10 @@ import (
 
 // auditFlags are the settings of `gpugraft audit` and its subcommands.
 type auditFlags struct {
-	log, output, zone             string
-	since, until, at              string
-	gpus, pods, namespaces, nodes []string
-	noSort                        bool
+	log, output, zone                 string
+	since, until, at                  string
+	gpus, pods, namespaces, nodes, by []string
+	noSort                            bool
 }
 
 func (f *auditFlags) register(flags *pflag.FlagSet) {
@@ -41,8 +41,8 @@ func (f *auditFlags) registerSubjects(flags *pflag.FlagSet) {
 
 func (f *auditFlags) prepare(cmd *cobra.Command, paths []string, now time.Time) (*auditquery.Query, *auditOutput, error) {
 	format := strings.ToLower(f.output)
-	if format != "table" && format != "json" {
-		return nil, nil, fmt.Errorf("--output must be table or json, not %q", f.output)
+	if format != "table" && format != "json" && (format != "csv" || cmd.Name() != "hours") {
+		return nil, nil, fmt.Errorf("--output must be table or json, or for hours csv, not %q", f.output)
 	}
 	zone, err := auditquery.ParseZone(f.zone)
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/gpugraft/gpugraft/internal/auditquery"
@@ -47,14 +46,6 @@ func (o *auditOutput) holding(h auditquery.Holding) error {
 		return o.object(json.Marshal(h))
 	}
 	return o.row(h.Node, cmp.Or(h.Device.Device, "all"), h.Device.UUID, string(h.Access), h.Pod.String(), h.Container.Name, o.time(h.From), o.time(h.Until), string(h.State))
-}
-
-func (o *auditOutput) usage(u auditquery.Usage) error {
-	if o.json {
-		return o.object(json.Marshal(u))
-	}
-	hours := func(h float64) string { return strconv.FormatFloat(h, 'f', 3, 64) }
-	return o.row(u.Namespace, hours(u.GPUHours), hours(u.PartitionHours), hours(u.ShareHours), hours(u.EstimatedHours))
 }
 
 func (o *auditOutput) gap(g auditquery.Gap) error {

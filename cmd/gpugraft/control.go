@@ -22,7 +22,7 @@ import (
 
 const maxReasonLength = 200
 
-// controlAPI is what status, quarantine, clear and the standby talk to. It names pods and
+// controlAPI is what status, top, quarantine, clear and the standby talk to. It names pods and
 // changes what is offered, so it is kept off the network.
 type controlAPI struct {
 	driver *claims.Driver
@@ -50,6 +50,7 @@ func (c controlAPI) handler(public http.Handler) http.Handler {
 		}
 		_ = json.NewEncoder(w).Encode(node)
 	})
+	mux.HandleFunc("GET /top", func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(c.driver.Top()) })
 	mux.HandleFunc("GET /terminating", func(w http.ResponseWriter, r *http.Request) {
 		query := r.URL.Query()
 		end, ok := c.driver.Terminating(r.Context(), device.Pod{Namespace: query.Get("namespace"), Name: query.Get("name"), UID: query.Get("uid")})

@@ -51,8 +51,10 @@ type runFlags struct {
 	ignoredXIDs    []uint
 	maxPause       time.Duration
 	claimStatus    bool
+	enforcement    string
 
 	httpAddress string
+	dcgmNames   bool
 	logging     logFlags
 }
 
@@ -91,6 +93,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&f.offering.MIGLayouts, "mig-layout", nil, "partitions for a cluster with no partitionable devices, as 'A100 80GB=1g.10gb:2,3g.40gb:1'; repeat it for each model")
 	flags.BoolVar(&f.offering.SwitchMIGMode, "mig-switch-mode", false, "offer Hopper and later GPUs both whole and in parts, and switch their MIG mode as needed")
 	flags.StringVar(&f.offering.Shares, "shares", "", "offer devices in shares: memory, or their number")
+	flags.StringVar(&f.enforcement, "enforcement-action", string(claims.ReportExcess), "what to do about a claim that uses more memory than its share: report, stop, or none for no watchdog and no kernel limit")
 	flags.StringSliceVar(&f.offering.ExcludedGPUs, "exclude-gpus", nil, "indexes, UUIDs or PCI addresses of GPUs to leave out")
 	flags.BoolVar(&f.health.Watch, "health-checks", true, "watch the GPUs for faults, which holds the kernel module until the node is drained")
 	flags.BoolVar(&f.offering.EvictUnhealthy, "health-evict", false, "have the pods of a GPU with a fault evicted")
@@ -106,6 +109,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.auditStdout, "audit-stdout", true, "also write audit records to standard output")
 
 	flags.StringVar(&f.httpAddress, "http-address", ":8080", "address for /healthz, /readyz and /metrics")
+	flags.BoolVar(&f.dcgmNames, "dcgm-names", false, "also serve the usage metrics under dcgm-exporter's names and labels")
 	f.logging.register(flags)
 }
 
@@ -114,7 +118,7 @@ func (f *runFlags) validate() error {
 	_, extrasErr := parseExtras("--allowed-extra-devices", f.allowedExtraDevices)
 	setNamespace, setName, _ := strings.Cut(f.daemonSet, "/")
 	_, handlersErr := regexp.Compile(f.refusedHandlers)
-	return errors.Join(f.gpuFlags.validate(), extrasErr, f.offering.Validate(), f.devicePlugin.Validate(),
+	return errors.Join(f.gpuFlags.validate(), extrasErr, f.offering.Validate(), f.devicePlugin.Validate(), claims.Enforcement(f.enforcement).Validate(),
 		check(f.mode == doctor.DRAMode || f.mode == doctor.DevicePluginMode, "--mode must be dra or device-plugin, not %q", f.mode),
 		check(filepath.IsAbs(f.runDir), "--run-dir must be an absolute path, not %q", f.runDir),
 		check(f.health.QuietTime >= 0, "--health-quiet-time must not be negative, as %s is", f.health.QuietTime.String()),

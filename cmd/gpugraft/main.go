@@ -57,6 +57,7 @@ func newRootCommand() *cobra.Command {
 		newStandbyCommand(),
 		newMPSCommand(),
 		newStatusCommand(),
+		newTopCommand(),
 		newDoctorCommand(),
 		newGPUCommand("quarantine", "Keep new work off a GPU", true),
 		newGPUCommand("clear", "End a GPU's quarantine, and forget its fault", false),

@@ -96,7 +96,7 @@ func valueRows(t *testing.T) (rows [][]string) {
 // metricRows asks each part for the metrics that it registers.
 func metricRows(t *testing.T) (rows [][]string) {
 	registry := prometheus.NewRegistry()
-	_, err := claims.New(claims.Options{Client: &kubernetes.Clientset{}, Metrics: registry})
+	_, err := claims.New(claims.Options{Client: &kubernetes.Clientset{}, Metrics: registry, Enforcement: claims.ReportExcess})
 	require.NoError(t, err)
 	nri.New(nri.Options{Audit: &audit.Log{}, Metrics: registry, StandbyDir: t.TempDir()})
 	publicHandler(registry, func() error { return nil })

@@ -75,6 +75,7 @@ func run(ctx context.Context, flags *runFlags, log *logrus.Logger) error {
 		MaxConnectWait:  flags.maxConnectWait,
 		RefusedHandlers: flags.handlers(),
 		StandbyDir:      flags.standbyDir(),
+		BeforeStart:     driver.LimitMemory,
 		Resolver:        driver,
 		Cluster:         driver,
 		Audit:           auditLog,
@@ -185,6 +186,8 @@ func newDriver(flags *runFlags, gpus *gpu.Manager, auditLog *audit.Log, log *log
 		ReportHealth:        flags.health.Watch,
 		MaxPause:            flags.maxPause,
 		ReportStatus:        flags.claimStatus,
+		Enforcement:         claims.Enforcement(flags.enforcement),
+		DCGMNames:           flags.dcgmNames,
 
 		ExtendedResourceName: flags.extendedResource,
 		DevicePlugin:         devicePlugin,

@@ -46,6 +46,19 @@ func newStatusCommand() *cobra.Command {
 	return cmd
 }
 
+func newTopCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "top", Short: "Print what this node's pods use of their GPUs, as JSON for kubectl gpugraft top", Args: cobra.NoArgs}
+	ask := askDriver(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		answer, err := ask(http.MethodGet, "/top")
+		if err == nil {
+			_, err = cmd.OutOrStdout().Write(answer)
+		}
+		return err
+	}
+	return cmd
+}
+
 // newGPUCommand returns a command that has the running driver act on one GPU.
 func newGPUCommand(verb, short string, withReason bool) *cobra.Command {
 	cmd := &cobra.Command{Use: verb + " GPU", Short: short, Long: short + ".\n\nGPU is an index, UUID, device name or PCI address.", Args: cobra.ExactArgs(1)}

@@ -2,39 +2,15 @@ package main
 
 import (
 	"bytes"
-	"cmp"
-	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"path"
 	"slices"
 	"strings"
-	"sync/atomic"
-	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/util/exec"
-
-	"github.com/gpugraft/gpugraft/cmd/kubectl-gpugraft/internal/cluster"
 )
-
-const (
-	nodesAtOnce = 32
-	// maxAnswers bounds the answers of all nodes together, since they are sorted in memory.
-	maxAnswers = 128 << 20
-)
-
-// auditFlags are those that are not passed on to the nodes.
-type auditFlags struct {
-	nodes   []string
-	timeout time.Duration
-}
 
 func (o *options) auditCommand() *cobra.Command {
-	var f auditFlags
+	var f nodeFlags
 	question := func(name, short string, write func(*cobra.Command, [][]byte) error) *cobra.Command {
 		cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs}
 		cmd.Flags().String("since", "", "from this `TIME` on, such as 2h or 2026-03-01; in UTC unless it names a zone")
@@ -43,8 +19,7 @@ func (o *options) auditCommand() *cobra.Command {
 			cmd.Flags().StringSlice("pod", nil, "pods, as NAME, NAMESPACE/NAME or UID; * matches any text")
 			cmd.Flags().StringSlice("gpu", nil, "UUIDs, device names or PCI addresses")
 		}
-		cmd.Flags().StringSliceVar(&f.nodes, "node", nil, "the nodes to ask; * matches any text")
-		cmd.Flags().DurationVar(&f.timeout, "node-timeout", time.Minute, "how long a node may take")
+		f.register(cmd)
 		cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 			args := slices.DeleteFunc(ownFlags(cmd), func(arg string) bool { return strings.HasPrefix(arg, "--node") })
 			if namespace := o.overrides.Context.Namespace; namespace != "" && name != "gaps" {
@@ -61,8 +36,9 @@ func (o *options) auditCommand() *cobra.Command {
 	records := question("audit", "List the audit records of all nodes, or ask who held which GPU", printer[record](o, byTime))
 	held := question("held", "List who could reach which GPU, at a moment or in a period", printer[holding](o, asAnswered))
 	held.Flags().String("at", "", "the `TIME` to ask about; now, unless --since or --until is set")
-	records.AddCommand(held,
-		question("hours", "Add up GPU-hours by namespace", printer[usage](o, sumByNamespace)),
+	hours := question(hoursCommand, "Add up the GPU-hours that were used and reserved", o.writeHours)
+	addGrouping(hours)
+	records.AddCommand(held, hours,
 		question("gaps", "List the gaps in each node's sequence of records, and fail if there are any", func(cmd *cobra.Command, answers [][]byte) error {
 			if err := printer[gap](o, asAnswered)(cmd, answers); err != nil || len(bytes.Join(answers, nil)) == 0 {
 				return err
@@ -70,92 +46,4 @@ func (o *options) auditCommand() *cobra.Command {
 			return errors.New("the audit log has gaps")
 		}))
 	return records
-}
-
-// budget is a writer that keeps nothing more once all of them together have taken too much.
-type budget struct {
-	text  []byte
-	spent *atomic.Int64
-}
-
-var errTooLarge = fmt.Errorf("the nodes' answers have more than %d MiB; narrow the question with --since, --node or --namespace", maxAnswers>>20)
-
-func (b *budget) Write(text []byte) (int, error) {
-	if b.spent.Add(int64(len(text))) <= maxAnswers {
-		b.text = append(b.text, text...)
-	}
-	return len(text), nil
-}
-
-// askNodes returns the answers in the order of the nodes. silent names those that gave none.
-func (o *options) askNodes(cmd *cobra.Command, f auditFlags, args []string) (answers [][]byte, silent, err error) {
-	drivers, err := o.connect()
-	if err != nil {
-		return nil, nil, err
-	}
-	pods, err := f.pods(cmd.Context(), drivers)
-	if err != nil {
-		return nil, nil, err
-	}
-	var (
-		nodes    = slices.Sorted(maps.Keys(pods))
-		outs     = make([]budget, len(nodes))
-		messages = make([]budget, len(nodes))
-		failures = make([]error, len(nodes))
-		spent    atomic.Int64
-		group    errgroup.Group
-	)
-	group.SetLimit(nodesAtOnce)
-	for i, node := range nodes {
-		group.Go(func() error {
-			ctx, cancel := context.WithTimeout(cmd.Context(), f.timeout)
-			defer cancel()
-			if outs[i].spent, messages[i].spent = &spent, &spent; spent.Load() <= maxAnswers {
-				failures[i] = drivers.Run(ctx, pods[node], args, &outs[i], &messages[i])
-			}
-			return cmd.Context().Err()
-		})
-	}
-	if err := group.Wait(); err != nil || spent.Load() > maxAnswers {
-		return nil, nil, cmp.Or(err, errTooLarge)
-	}
-	var missing []string
-	for i, node := range nodes {
-		_, ran := errors.AsType[exec.CodeExitError](failures[i])
-		if failures[i] != nil && !ran {
-			writeLines(cmd.ErrOrStderr(), node+": ", failures[i].Error())
-		} else {
-			writeLines(cmd.ErrOrStderr(), node+": ", string(messages[i].text))
-		}
-		// A node that lists gaps fails, and has answered.
-		if failures[i] == nil || ran && args[1] == "gaps" && len(outs[i].text) > 0 {
-			answers = append(answers, outs[i].text)
-		} else {
-			missing = append(missing, node)
-		}
-	}
-	if len(missing) > 0 {
-		silent = fmt.Errorf("the answer lacks %d of %d nodes: %s", len(missing), len(nodes), strings.Join(missing, ", "))
-	}
-	return answers, silent, nil
-}
-
-func (f auditFlags) pods(ctx context.Context, drivers cluster.Drivers) (map[string]*corev1.Pod, error) {
-	all, err := drivers.Pods(ctx, "")
-	if err != nil || len(f.nodes) == 0 {
-		return all, err
-	}
-	chosen := map[string]*corev1.Pod{}
-	for _, pattern := range f.nodes {
-		found := false
-		for node, pod := range all {
-			if matches, _ := path.Match(strings.ToLower(strings.TrimSpace(pattern)), node); matches {
-				chosen[node], found = pod, true
-			}
-		}
-		if !found {
-			return nil, fmt.Errorf("--node: no driver runs on a node that matches %q", pattern)
-		}
-	}
-	return chosen, nil
 }

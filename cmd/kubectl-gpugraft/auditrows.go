@@ -26,9 +26,11 @@ type line[R row] struct {
 	text json.RawMessage
 }
 
+func (l line[R]) MarshalJSON() ([]byte, error) { return l.text, nil }
+
 // printer returns a function that joins the nodes' answers and prints them.
-func printer[R row](o *options, join func([]line[R]) ([]line[R], error)) func(*cobra.Command, [][]byte) error {
-	return func(cmd *cobra.Command, answers [][]byte) (err error) {
+func printer[R row](o *options, join func([]line[R]) []line[R]) func(*cobra.Command, [][]byte) error {
+	return func(cmd *cobra.Command, answers [][]byte) error {
 		var lines []line[R]
 		for _, answer := range answers {
 			for text := range bytes.Lines(answer) {
@@ -39,28 +41,12 @@ func printer[R row](o *options, join func([]line[R]) ([]line[R], error)) func(*c
 				lines = append(lines, l)
 			}
 		}
-		if lines, err = join(lines); err != nil {
-			return err
-		}
-		var rows [][]string
-		for _, l := range lines {
-			if o.output != asJSON {
-				rows = append(rows, l.row.cells())
-			} else if err := writeJSON(cmd.OutOrStdout(), l.text); err != nil {
-				return err
-			}
-		}
-		if len(lines) == 0 && o.output != asJSON {
-			writeLines(cmd.ErrOrStderr(), "", "Nothing found.")
-		}
-		if len(rows) == 0 {
-			return nil
-		}
-		return writeTable(cmd.OutOrStdout(), lines[0].row.header(), rows)
+		var none R
+		return writeRows(cmd, o.output, none.header(), join(lines), func(l line[R]) []string { return l.row.cells() })
 	}
 }
 
-func asAnswered[R row](lines []line[R]) ([]line[R], error) { return lines, nil }
+func asAnswered[R row](lines []line[R]) []line[R] { return lines }
 
 func showTime(t time.Time) string {
 	if t.IsZero() {
@@ -95,9 +81,9 @@ func (r record) cells() []string {
 	return []string{showTime(r.Time), r.Node, r.Event, strings.Trim(r.Pod.String(), "/"), r.Container.Name, strings.Join(devices, ","), r.Reason}
 }
 
-func byTime(lines []line[record]) ([]line[record], error) {
+func byTime(lines []line[record]) []line[record] {
 	slices.SortStableFunc(lines, func(a, b line[record]) int { return a.row.Time.Compare(b.row.Time) })
-	return lines, nil
+	return lines
 }
 
 type holding struct {
@@ -113,42 +99,6 @@ func (holding) header() []string {
 
 func (h holding) cells() []string {
 	return []string{h.Node, cmp.Or(h.Device.Device, "all"), h.Access, h.Pod.String(), h.Container.Name, showTime(h.From), showTime(h.Until), h.State}
-}
-
-type usage struct {
-	Namespace      string  `json:"namespace"`
-	GPUHours       float64 `json:"gpuHours"`
-	PartitionHours float64 `json:"partitionHours"`
-	ShareHours     float64 `json:"shareHours"`
-	EstimatedHours float64 `json:"estimatedHours"`
-}
-
-func (usage) header() []string {
-	return []string{"NAMESPACE", "GPU-HOURS", "PARTITION-HOURS", "SHARE-HOURS", "OF WHICH ESTIMATED"}
-}
-
-func (u usage) cells() []string {
-	cells := []string{u.Namespace}
-	for _, hours := range []float64{u.GPUHours, u.PartitionHours, u.ShareHours, u.EstimatedHours} {
-		cells = append(cells, fmt.Sprintf("%.3f", hours))
-	}
-	return cells
-}
-
-// sumByNamespace is exact, because no device is on two nodes.
-func sumByNamespace(lines []line[usage]) (sums []line[usage], err error) {
-	slices.SortStableFunc(lines, func(a, b line[usage]) int { return cmp.Compare(a.row.Namespace, b.row.Namespace) })
-	for _, l := range lines {
-		if len(sums) == 0 || sums[len(sums)-1].row.Namespace != l.row.Namespace {
-			sums = append(sums, line[usage]{})
-		}
-		sum, u := &sums[len(sums)-1], l.row
-		sum.row = usage{u.Namespace, sum.row.GPUHours + u.GPUHours, sum.row.PartitionHours + u.PartitionHours, sum.row.ShareHours + u.ShareHours, sum.row.EstimatedHours + u.EstimatedHours}
-		if sum.text, err = json.Marshal(sum.row); err != nil {
-			return nil, err
-		}
-	}
-	return sums, nil
 }
 
 type gap struct {

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -48,8 +49,14 @@ func newRootCommand() *cobra.Command {
 	flags.StringVar(&o.rules.ExplicitPath, clientcmd.RecommendedConfigPathFlag, "", "the kubeconfig file to use")
 	flags.StringVar(&o.driver, "driver-name", "gpu.nvidia.com", "the chart's driverName")
 	flags.StringVar(&o.driverNamespace, "driver-namespace", "gpugraft", "the namespace that gpugraft is installed in")
-	flags.VarP(&o.output, "output", "o", "table, wide or json")
-	root.AddCommand(o.gpusCommand(), o.whyCommand(), o.auditCommand())
+	flags.VarP(&o.output, "output", "o", "table, wide or json, or for audit hours csv")
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if o.output == asCSV && cmd.Name() != hoursCommand {
+			return errors.New("only audit hours has CSV output")
+		}
+		return nil
+	}
+	root.AddCommand(o.gpusCommand(), o.topCommand(), o.whyCommand(), o.auditCommand())
 	root.AddCommand(o.nodeCommands()...)
 	return root
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/spf13/cobra"
+
 	"github.com/gpugraft/gpugraft/internal/termsafe"
 )
 
@@ -19,14 +21,15 @@ const (
 	table  format = "table"
 	wide   format = "wide"
 	asJSON format = "json"
+	asCSV  format = "csv"
 )
 
 func (f *format) String() string { return string(*f) }
 func (*format) Type() string     { return "format" }
 
 func (f *format) Set(text string) error {
-	if *f = format(strings.ToLower(strings.TrimSpace(text))); !slices.Contains([]format{table, wide, asJSON}, *f) {
-		return errors.New("it must be table, wide or json")
+	if *f = format(strings.ToLower(strings.TrimSpace(text))); !slices.Contains([]format{table, wide, asJSON, asCSV}, *f) {
+		return errors.New("it must be table, wide or json, or for audit hours csv")
 	}
 	return nil
 }
@@ -48,6 +51,24 @@ func writeTable(out io.Writer, header []string, rows [][]string) error {
 		fmt.Fprintln(columns, strings.Join(cells, "\t"))
 	}
 	return columns.Flush()
+}
+
+// writeRows writes a table, or one line of JSON for each row.
+func writeRows[R any](cmd *cobra.Command, as format, header []string, rows []R, cells func(R) []string) error {
+	var table [][]string
+	for _, row := range rows {
+		if as != asJSON {
+			table = append(table, cells(row))
+		} else if err := writeJSON(cmd.OutOrStdout(), row); err != nil {
+			return err
+		}
+	}
+	if len(table) > 0 {
+		return writeTable(cmd.OutOrStdout(), header, table)
+	} else if as != asJSON {
+		writeLines(cmd.ErrOrStderr(), "", "Nothing found.")
+	}
+	return nil
 }
 
 // writeLines is for text that others wrote.

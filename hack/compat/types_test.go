@@ -95,7 +95,7 @@ func spell(t types.Type) string {
 // documents names the type of each kind of JSON that gpugraft prints, stores or is given. Follow a type here when it moves.
 var documents = map[string]string{
 	"status": "internal/status.Node", "doctor": "internal/doctor.Report", "spec": "cmd/gpugraft.specOutput",
-	"audit-record": "internal/audit.Record", "audit-held": "internal/auditquery.Holding", "audit-hours": "internal/auditquery.Usage", "audit-gaps": "internal/auditquery.Gap",
+	"audit-record": "internal/audit.Record", "audit-held": "internal/auditquery.Holding", "audit-hours": "internal/bill.Row", "audit-gaps": "internal/auditquery.Gap",
 	"claim-status": "claims/internal/report.deviceData", "claim-config": "claims/internal/config.claimConfig", "annotation": "nri/internal/containers.Annotation",
 	"record": "internal/recorddir.envelope", "claim-record": "claims/internal/store.Claim", "pod-record": "claims/internal/store.Entitlement",
 	"health-record": "gpu/internal/health.record", "journal-record": "gpu/internal/journal.Entry", "mps-order": "gpu/internal/mps.Order", "mps-status": "gpu/internal/mps.status",

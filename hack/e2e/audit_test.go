@@ -22,6 +22,7 @@ import (
 	"github.com/gpugraft/gpugraft/hack/internal/evidence"
 	"github.com/gpugraft/gpugraft/internal/audit"
 	"github.com/gpugraft/gpugraft/internal/auditquery"
+	"github.com/gpugraft/gpugraft/internal/bill"
 )
 
 // askAudit runs the shipped binary's `gpugraft audit` on the node's log.
@@ -122,7 +123,7 @@ func (s scenario) checkHours(namespace string, held []auditquery.Holding) {
 		}
 	}
 	var got float64
-	for _, usage := range askAudit[auditquery.Usage](s, "hours", "--namespace", namespace) {
+	for _, usage := range askAudit[bill.Row](s, "hours", "--namespace", namespace) {
 		got += usage.GPUHours
 	}
 	assert.InDelta(s.t, want.Hours(), got, time.Millisecond.Hours())
@@ -149,6 +150,6 @@ func TestPrivilegedPodIsAmongThoseWhoHeldAGPU(t *testing.T) {
 	s.delete(p)
 	s.record(p, audit.Stop)
 	assert.Empty(t, who())
-	assert.Empty(t, askAudit[auditquery.Usage](s, "hours", "--namespace", s.namespace))
+	assert.Empty(t, askAudit[bill.Row](s, "hours", "--namespace", s.namespace))
 	assert.Len(t, s.records(p, audit.Privileged), 1)
 }

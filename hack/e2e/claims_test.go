@@ -138,7 +138,7 @@ func TestSelectorsSeeEveryAttribute(t *testing.T) {
 	want := s.kernel().GPUs[index]
 	s.template("picky", oneGPU(
 		fmt.Sprintf(`cel.bind(a, device.attributes['gpu.nvidia.com'], a.type == 'gpu' && a.uuid == '%s' && a.index == %d && a.minor == %d &&
-			a.productName == 'NVIDIA H100 80GB HBM3' && a.brand == 'Nvidia' && a.architecture == 'Hopper')`, want.UUID, index, want.Minor),
+			a.productName == 'NVIDIA H100 80GB HBM3' && a.brand == 'Nvidia' && a.architecture == 'Hopper' && a.memoryEnforcement == 'hardware')`, want.UUID, index, want.Minor),
 		`cel.bind(a, device.attributes['gpu.nvidia.com'], a.cudaComputeCapability.compareTo(semver('9.0.0')) == 0 &&
 			a.driverVersion.compareTo(semver('550.163.1')) == 0 && a.cudaDriverVersion.isGreaterThan(semver('12.3.0')))`,
 		fmt.Sprintf(`cel.bind(a, device.attributes['resource.kubernetes.io'], a.pciBusID == '%s' && a.pcieRoot == '%s' && a.numaNode == %d)`,

@@ -67,7 +67,7 @@ func lacks(scrape, query string) (lacking []string) {
 	var selected strings.Builder
 	for _, series := range selector.FindAllStringSubmatch(noSeries.ReplaceAllString(grouping.ReplaceAllString(query, ""), " "), -1) {
 		name := series[1]
-		if name == "up" || strings.HasPrefix(name, "DCGM_") {
+		if name == "up" {
 			continue
 		}
 		samples := strings.Join(regexp.MustCompile(`(?m)^`+name+`[{ ].*`).FindAllString(scrape, -1), "\n")

@@ -25,6 +25,8 @@ type container struct {
 	root      string
 	args, env []string
 	uses      []device.Use
+	// id, unless empty, is its name, and so that of its cgroup.
+	id string
 	// edits are those that it was given.
 	edits device.Edits
 }
@@ -63,7 +65,7 @@ func (k *kit) config(c *container, name string) specs.Spec {
 
 // run edits the container's config with the code of `gpugraft spec --bundle`, and waits for its end.
 func (k *kit) run(ctx context.Context, c *container) (output, error) {
-	name := fmt.Sprintf("%s-%d", filepath.Base(k.work), k.containers.Add(1))
+	name := cmp.Or(c.id, fmt.Sprintf("%s-%d", filepath.Base(k.work), k.containers.Add(1)))
 	dir := filepath.Join(k.work, name)
 	text, err := json.Marshal(k.config(c, name))
 	if err = errors.Join(err, os.Mkdir(dir, 0o700), os.WriteFile(filepath.Join(dir, "config.json"), text, 0o600)); err != nil {
@@ -84,7 +86,7 @@ func (k *kit) run(ctx context.Context, c *container) (output, error) {
 			k.say("gpugraft warns: %s", warning)
 		}
 	}
-	state := filepath.Join(k.work, "runc")
+	state := k.runtimeRoot()
 	defer func() {
 		// A container outlives a runtime that is killed.
 		if ctx.Err() != nil {
@@ -96,6 +98,8 @@ func (k *kit) run(ctx context.Context, c *container) (output, error) {
 	fmt.Fprintln(k, "in a container:", strings.Join(c.args, " "))
 	return k.collect(command(ctx, nil, k.runtime, "--root", state, "run", "--bundle", dir, name))
 }
+
+func (k *kit) runtimeRoot() string { return filepath.Join(k.work, "runc") }
 
 // inImage runs a program in gpugraft's own image.
 func (k *kit) inImage(ctx context.Context, uses []device.Use, args ...string) (output, error) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -16,6 +17,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/stretchr/testify/assert"
@@ -120,8 +122,6 @@ type machine struct {
 	// faults are spoil's, rights enterMachine's, and xid is what a kernel with a bad pointer raises.
 	faults, rights string
 	xid            int
-	// forgetful leaves processes out of NVML's list.
-	forgetful bool
 	// onLine, unless nil, is told of the kit's progress.
 	onLine func(line string, kit *os.Process)
 }
@@ -146,12 +146,28 @@ func (m *machine) inject(target string, fault sim.Fault) {
 	require.NoError(m.t, m.Inject(target, fault))
 }
 
+// showProcesses links the processes of the next minute into the simulated /proc.
+func (m *machine) showProcesses() {
+	var linking sync.WaitGroup
+	ctx, cancel := context.WithTimeout(m.t.Context(), time.Minute)
+	m.t.Cleanup(func() { cancel(); linking.Wait() })
+	linking.Go(func() {
+		await(ctx, func() bool {
+			processes, _ := filepath.Glob("/proc/[0-9]*")
+			for _, path := range processes {
+				_ = os.Symlink(path, filepath.Join(m.Root, path))
+			}
+			return false
+		})
+	})
+}
+
 // report has each step's verdict and detail.
 type report map[string]string
 
 var reportRow = regexp.MustCompile(`(?m)^(PASS|FAIL|PARTLY|NOT TRIED) +(\S+) +\d+s +(.*)$`)
 
-// check runs the kit, and plays the kernel's part where the simulated CUDA does not: it lists processes and raises XIDs, on the last GPU.
+// check runs the kit, and plays the kernel's part where the simulated CUDA does not: it raises XIDs, on the last GPU.
 func (m *machine) check(flags ...string) report {
 	t, dir, last := m.t, m.t.TempDir(), len(m.GPUs)-1
 	m.output = filepath.Join(dir, "report")
@@ -179,24 +195,17 @@ func (m *machine) check(flags ...string) report {
 	progress, err := cmd.StderrPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
-	var helpers sync.WaitGroup
 	for lines := bufio.NewScanner(progress); lines.Scan(); {
-		var pid int
-		if _, err := fmt.Sscanf(lines.Text(), "process %d has", &pid); err == nil && !m.forgetful {
-			remove, err := m.AddProcess(last, "", pid)
-			require.NoError(t, err)
-			helpers.Go(func() {
-				await(t.Context(), func() bool { return unix.Kill(pid, 0) != nil })
-				assert.NoError(t, remove())
-			})
-		} else if lines.Text() == "running a kernel with a bad pointer" && m.xid != 0 {
+		switch line := lines.Text(); {
+		case line == "running a kernel with a bad pointer" && m.xid != 0:
 			require.NoError(t, m.RaiseXID(last, m.xid, false))
-		} else if m.onLine != nil {
-			m.onLine(lines.Text(), cmd.Process)
+		case line == "waiting for the figures of two containers":
+			m.showProcesses()
+		case m.onLine != nil:
+			m.onLine(line, cmd.Process)
 		}
 	}
 	exit := cmd.Wait()
-	helpers.Wait()
 	t.Log(printed.String())
 	runs, _ := filepath.Glob(filepath.Join(m.output, "*"))
 	require.Len(t, runs, 1)

@@ -10,6 +10,8 @@
 //   - one-gpu, all-gpus: the self-test sees exactly the container's GPUs. Where all are in MIG mode, it
 //     gets one partition..
 //   - processes: gpugraft lists a process while that has a CUDA context, and no longer.
+//   - usage: two containers share a GPU. Each is charged its own memory and utilisation, the watchdog stops
+//     the one that is over its share, and the other runs on.
 //   - mps: under a daemon that gpugraft starts, a client runs out of memory within a limit of 2 GiB, and
 //     one without MPS gets 3 GiB.
 //   - hidden-driver: a container of the machine's own programs, with no edits, can load no driver.

@@ -73,6 +73,7 @@ func TestDefaultRunPassesAndChangesNoSetting(t *testing.T) {
 		"discovery":                          "PASS: driver 550.163.01, CUDA 12.4, 3 GPUs: .*with 1 partitions, NVIDIA H100",
 		"all-gpus":                           "PASS: .* its 2 devices",
 		"mps":                                "PASS: under a limit of 2048 MiB a client gets 2048 MiB, then cuMemAlloc_v2: error 2",
+		"usage":                              map[bool]string{true: "PASS: the GPU: 2048 MiB, 100% busy, 400 W.*a container: 1024 MiB, 50% busy.* was stopped after", false: "NOT TRIED"}[inFirstPIDNamespace()],
 		"hidden-driver":                      `PASS: with \d\d+ files hidden`,
 		"cupy":                               "PASS: CuPy stand-in, with 1 of the driver's files from gpugraft",
 		"pytorch triton jax nccl egl vulkan": "NOT TRIED",
@@ -186,7 +187,8 @@ func TestEachCheckCanFail(t *testing.T) {
 		"no daemon":     {failing("mps-daemon"), "--only=mps", map[string]string{"mps": "FAIL: start MPS on"}},
 		"no events":     {failing("nvmlDeviceRegisterEvents"), "--only=health", map[string]string{"health": "FAIL: A GPU gives no events"}},
 		"fatal event":   {func(m *machine) { m.xid = 79 }, "--only=health", map[string]string{"health": "FAIL: A GPU takes no new work"}},
-		"silent driver": {func(m *machine) { m.xid, m.forgetful = 0, true }, "--patience=0.25 --only=processes,health", map[string]string{
+		"silent driver": {func(m *machine) { m.xid = 0; failing("context")(m) }, "--patience=0.25 --only=processes,usage,health", map[string]string{
+			"usage":     map[bool]string{true: "FAIL: .*the GPU: 0 MiB", false: "NOT TRIED"}[inFirstPIDNamespace()],
 			"processes": map[bool]string{true: "FAIL: gpugraft does not list a process", false: "NOT TRIED: NVML lists no new process"}[inFirstPIDNamespace()], "health": "FAIL: not done in 5s",
 		}},
 		"settings refused": {func(m *machine) {

@@ -36,15 +36,16 @@ func steps() []step {
 	driver, containers := []string{"discovery"}, []string{"discovery", "no-edits"}
 	frameworks := []string{"discovery", "no-edits", "hidden-driver"}
 	return []step{
-		{"discovery", 60 * s, (*kit).discover, nil, false},
+		{"discovery", 45 * s, (*kit).discover, nil, false},
 		{"nvml", 25 * s, (*kit).recordNVML, driver, false},
 		{"kernel", 25 * s, (*kit).kernelOnMachine, driver, false},
 		{"no-edits", 10 * s, (*kit).noEdits, nil, false},
 		{"one-gpu", 20 * s, (*kit).oneGPU, containers, false},
 		{"all-gpus", 30 * s, (*kit).allGPUs, containers, false},
 		{"processes", 20 * s, (*kit).processes, driver, false},
+		{"usage", 25 * s, (*kit).usage, containers, false},
 		{"mps", 45 * s, (*kit).memoryLimit, containers, false},
-		{"hidden-driver", 45 * s, (*kit).hideDriver, containers, false},
+		{"hidden-driver", 35 * s, (*kit).hideDriver, containers, false},
 		{"pytorch", 45 * s, inPython("pytorch"), frameworks, false},
 		{"triton", 45 * s, inPython("triton"), frameworks, false},
 		{"jax", 45 * s, inPython("jax"), frameworks, false},

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/gpugraft/gpugraft/hack/hardware/internal/client"
 	"github.com/gpugraft/gpugraft/hack/hardware/internal/recording"
@@ -29,6 +30,8 @@ const (
 	chunkMiB = 256
 	// wantedMiB is what "allocate" tries to get.
 	wantedMiB = 3072
+	// workMiB is what "work" keeps while it runs kernels, until it is killed.
+	workMiB = 1024
 )
 
 // runWorkload is the kit's other role: what it starts in a container, or in a process of its own.
@@ -63,7 +66,7 @@ func workload(name, argument string) (string, error) {
 		}
 		count, device, err := try(argument == onCPU)
 		return fmt.Sprintf("%d x %s", count, device), err
-	case "allocate", "hold", "stray":
+	case "allocate", "hold", "stray", "work":
 		return useCUDA(name)
 	}
 	return "", fmt.Errorf("there is no workload %q", name)
@@ -92,6 +95,11 @@ func useCUDA(name string) (string, error) {
 			return err.Error(), nil
 		}
 		return "no error", nil
+	case "work":
+		for err = cuda.Allocate(workMiB << 20); err == nil; time.Sleep(10 * time.Millisecond) {
+			err = cuda.Spin()
+		}
+		return "", err
 	case "hold":
 		fmt.Println("holding")
 		_, err := io.Copy(io.Discard, os.Stdin)

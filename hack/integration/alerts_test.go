@@ -121,22 +121,11 @@ func TestEachDashboardQueryParses(t *testing.T) {
 	promtool(t, "check", "rules", path)
 }
 
-func TestDashboardAndDocsUseTheTestedJoin(t *testing.T) {
-	// The panels differ from it in the metric, the node and the layout.
-	plain := func(text string) string {
-		text = regexp.MustCompile(`DCGM_\w+`).ReplaceAllString(text, "DCGM")
-		return strings.Join(strings.Fields(strings.ReplaceAll(text, `node=~"$node", `, "")), " ")
-	}
-	joins := 0
-	for _, query := range dashboardQueries(t) {
-		if strings.Contains(query, "DCGM_") {
-			joins++
-			for _, path := range []string{alertTestsFile, monitoringPage} {
-				assert.Contains(t, plain(textOf(t, path)), plain(query), path)
-			}
-		}
-	}
-	assert.NotZero(t, joins)
+func TestDocsUseTheTestedJoin(t *testing.T) {
+	_, join, _ := strings.Cut(textOf(t, "../../docs/usage.md"), "```promql\nmax by (UUID")
+	join, _, found := strings.Cut(join, "```")
+	require.True(t, found)
+	assert.Contains(t, strings.Join(strings.Fields(textOf(t, alertTestsFile)), " "), strings.Join(strings.Fields(join), " "))
 }
 
 func TestChartShipsEachMonitoringObjectOnRequest(t *testing.T) {

@@ -137,7 +137,7 @@ func (r *Runtime) TimedCreate(pod *api.PodSandbox, container *api.Container) (st
 	pod, container = proto.CloneOf(pod), proto.CloneOf(container)
 	r.mu.Lock()
 	r.created++
-	pod.Id, container.PodSandboxId, container.Id = pod.GetUid(), pod.GetUid(), fmt.Sprint("container", r.created)
+	pod.Id, container.PodSandboxId, container.Id = pod.GetUid(), pod.GetUid(), fmt.Sprintf("%064x", r.created)
 	container.Labels = map[string]string{
 		"io.kubernetes.pod.namespace": pod.GetNamespace(), "io.kubernetes.pod.name": pod.GetName(), "io.kubernetes.pod.uid": pod.GetUid(),
 	}

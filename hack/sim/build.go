@@ -82,7 +82,7 @@ func (b builder) build(ctx context.Context) error {
 	if err := b.gcc(ctx, append([]string{"-c"}, units...)...); err != nil {
 		return err
 	}
-	if err := b.run(ctx, "ar", "rcs", shared, "state.o", "fault.o", "card.o", "procfs.o", "partition.o", "access.o", "mps.o"); err != nil {
+	if err := b.run(ctx, "ar", "rcs", shared, "state.o", "fault.o", "card.o", "context.o", "procfs.o", "partition.o", "access.o", "mps.o"); err != nil {
 		return err
 	}
 	for stem := range libraries {
@@ -122,6 +122,9 @@ func (b builder) buildWithout(ctx context.Context, omit []string) error {
 func (b builder) linkNVML(ctx context.Context, omit []string) error {
 	if b.version < "580" {
 		omit = append(slices.Clip(omit), "nvmlDeviceGetAddressingMode")
+	}
+	if b.version < "615" {
+		omit = append(slices.Clip(omit), "nvmlDeviceGetMemoryLimits_v1", "nvmlDeviceSetMemoryLimits_v1")
 	}
 	script := "{ global: nvml*; nvidia_sim_version; local: " + strings.Join(append([]string{"*"}, omit...), "; ") + "; };"
 	objects, err := fs.Glob(os.DirFS(b.dir), "nvml-*.o")

@@ -14,8 +14,12 @@
 //
 // Settings: the compute mode, and nvidia-smi compute-policy. See Configure, State.
 //
-// Processes: only those that a test adds; one keeps its compute instance from being destroyed. See
-// AddProcess.
+// Processes: those with a CUDA context, and those that a test adds. Only the second kind keeps its
+// compute instance from being destroyed. A context takes no memory by itself, and is busy for a second
+// after each kernel. Power, temperature and clocks are made up. See AddProcess.
+//
+// Memory limits: From branch 615 a cgroup can have one, as with the module's backend for the misc
+// controller. The simulated CUDA reads it under cgroup v2 alone.
 //
 // Health: XID and double-bit ECC events, the ECC counter, the state of the fabric, and from driver 565
 // the recovery action. No row is ever remapped. See RaiseXID, RaiseECC, Lose, Reset.
@@ -36,13 +40,15 @@
 //
 // Loading the module, as a reboot does, forgets instances, switched modes, settings, processes and events.
 //
-// The library reads its state on every call. All files but those in cards have key=value lines:
+// The library reads its state on every call. All files but the structs have key=value lines:
 //
 //	driver                  version, cuda, major, gpus (their number) and so on
 //	gpuN                    uuid, pci, minor, name, memory, mig, profiles and so on;
 //	                        a missing key makes its call answer NOT_SUPPORTED
 //	cards/gpuN              all that has changed since Load: struct card of csrc/sim.h
 //	cards/busy              when the module will have made and destroyed all that it was asked to
+//	cards/limits/N.INODE    a cgroup's soft and hard limits on card N
+//	contexts/N.SERIAL       struct context, locked by its process
 //	faults/FUNCTION[.gpuN]  delay_ms, crash, error (a return code), times, after
 //	daemons/ID              an MPS daemon, which locks ID.lock while it lives
 //	handles                 locked by each process that has the driver open
@@ -50,7 +56,7 @@
 //
 // A fault's times limits it to the next N calls, and after lets a call change the card first. In place
 // of a function, its file can name * for every NVML call but the wait for events, set-timeslice, mps-
-// daemon, mps-server or mps-limit.
+// daemon, mps-server, mps-limit, or context, whose error keeps a context out of NVML's lists.
 //
 // Writers lock the folder and replace a file whole. Readers take no lock, and no
 // delay is slept under one. Only C code knows struct card: Kernel runs csrc/admin.c.

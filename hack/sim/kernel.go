@@ -161,6 +161,7 @@ func (k *Kernel) Update() error {
 		"state/handles":                  "",
 		"state/opened":                   "",
 		"state/daemons/":                 "",
+		"state/contexts/":                "",
 		"state/faults/":                  "",
 		"sys/bus/pci/devices/":           "",
 	}
@@ -184,8 +185,11 @@ func (k *Kernel) Update() error {
 
 // writeState writes the descriptions that the library reads, the driver's last as it counts the rest.
 func (k *Kernel) writeState() error {
-	// Containers of any user count faults down and run MPS daemons.
-	err := errors.Join(os.Chmod(filepath.Join(k.StateDir(), "faults"), 0o777), os.Chmod(filepath.Join(k.StateDir(), "daemons"), 0o777))
+	// Containers of any user count faults down, run MPS daemons and make contexts.
+	var err error
+	for _, folder := range []string{"faults", "daemons", "contexts"} {
+		err = errors.Join(err, os.Chmod(filepath.Join(k.StateDir(), folder), 0o777))
+	}
 	for i, gpu := range k.GPUs {
 		err = errors.Join(err, k.replace(fmt.Sprint("gpu", i), gpu.describe()))
 	}

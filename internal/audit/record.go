@@ -26,6 +26,17 @@ const (
 	Missed Event = "missed"
 	// Privileged is written once for a container that can open every GPU, claimed or not.
 	Privileged Event = "privileged"
+	// Running repeats the Start of an injected container, once on each later day.
+	Running Event = "running"
+	// Used says what a container that has ended was seen to use of one device.
+	Used Event = "usage"
+	// Exceed is written when a claim uses more memory than its share.
+	Exceed Event = "exceed"
+
+	// Reserve and Release bound the time for which a pod holds its devices, and have no container.
+	// Reserve is repeated once on each later day.
+	Reserve Event = "reserve"
+	Release Event = "release"
 
 	// Fault and Recover bound a GPU's fault, and Quarantine and Clear its quarantine.
 	// Their runtime, pod and container are empty, and their one device has no claim.
@@ -35,7 +46,7 @@ const (
 	Clear      Event = "clear"
 )
 
-// Outcome says what became of a container that was missed.
+// Outcome says what became of a container that was missed, or whose claim was over its share.
 type Outcome string
 
 // The outcomes.
@@ -68,14 +79,17 @@ type Record struct {
 	// Privileged is set in a container's records from its Privileged event on.
 	Privileged bool `json:"privileged,omitempty"`
 
-	// Outcome is set for a miss.
+	// Usage is set for Used and Exceed.
+	Usage *Usage `json:"usage,omitempty"`
+
+	// Outcome is set for a miss, and for an excess that ended a container.
 	Outcome Outcome `json:"outcome,omitempty"`
 	// Kind is that of a fault.
 	Kind device.FaultKind `json:"kind,omitempty"`
 	// Reason explains a refusal, a fault or a quarantine.
 	Reason string `json:"reason,omitempty"`
 	// Count is the number of refusals that the record stands for, and Since
-	// the time of the first when they were coalesced, or that at which a fault or a quarantine began.
+	// the time of the first when they were coalesced, or that at which a fault, a quarantine or a reservation began.
 	Count int       `json:"count,omitempty"`
 	Since time.Time `json:"since,omitzero"`
 
@@ -86,8 +100,18 @@ type Record struct {
 	// StartAttempted marks the stop of a container that the runtime began to start, and has no StartedAt for.
 	// containerd reports a start that is cut short as failed, even if the process has run.
 	StartAttempted bool `json:"startAttempted,omitempty"`
-	// Recovered marks a start or stop that was found after the fact.
+	// Recovered marks a start, a stop or a release that was found after the fact.
 	Recovered bool `json:"recovered,omitempty"`
+}
+
+// Usage has only what was measured.
+type Usage struct {
+	PeakMemoryBytes  *int64 `json:"peakMemoryBytes,omitempty"`
+	MemoryLimitBytes int64  `json:"memoryLimitBytes,omitempty"`
+	// These cover SampledSeconds of the container's run.
+	MeanUtilization *float64 `json:"meanUtilization,omitempty"`
+	EnergyJoules    *float64 `json:"energyJoules,omitempty"`
+	SampledSeconds  float64  `json:"sampledSeconds,omitempty"`
 }
 
 // startFailed is the exit code that containerd gives a container that it could not start.

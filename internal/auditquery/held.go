@@ -44,11 +44,16 @@ type Holding struct {
 	// Until is zero if the input has no stop.
 	Until time.Time `json:"until,omitzero"`
 	State State     `json:"state"`
+
+	// reservation is set for a pod's hold on the device, which has no container.
+	reservation bool
 }
 
 // Held visits the holdings that touch the filter's period, in the order in
 // which they ended.
-func (q *Query) Held(visit func(Holding) error) error {
+func (q *Query) Held(visit func(Holding) error) error { return q.held(false, visit) }
+
+func (q *Query) held(withReservations bool, visit func(Holding) error) error {
 	// These are read first, so that the log has the stop of any that ends meanwhile.
 	var starts []audit.Record
 	knowsLiving := false
@@ -64,10 +69,15 @@ func (q *Query) Held(visit func(Holding) error) error {
 		unlogged[start.Container.ID] = start
 	}
 
-	p := newPairer()
-	err := q.sorted(boundsRun, func(entry Entry) error {
+	p, reserved := newPairer(), reservations{}
+	wanted := func(r audit.Record) bool { return boundsRun(r) || withReservations && boundsReservation(r) }
+	err := q.sorted(wanted, func(entry Entry) error {
 		delete(unlogged, entry.Container.ID)
-		if r, ended := p.add(entry.Record); ended {
+		add := p.add
+		if boundsReservation(entry.Record) {
+			add = reserved.add
+		}
+		if r, ended := add(entry.Record); ended {
 			return q.holdingsOf(r, visit)
 		}
 		return nil
@@ -80,7 +90,7 @@ func (q *Query) Held(visit func(Holding) error) error {
 			p.add(start)
 		}
 	}
-	for _, r := range p.unfinished() {
+	for _, r := range append(p.unfinished(), reserved.unfinished()...) {
 		if err := q.holdingsOf(r, visit); err != nil {
 			return err
 		}
@@ -95,7 +105,7 @@ func (q *Query) holdingsOf(r run, visit func(Holding) error) error {
 	if !q.Filter.overlaps(r.from, r.until) || !r.until.IsZero() && r.until.Equal(q.Filter.Since) {
 		return nil
 	}
-	h := Holding{Node: r.Node, Pod: r.Pod, Container: r.Container, Access: Privileged, From: r.from, Until: r.until, State: r.state}
+	h := Holding{Node: r.Node, Pod: r.Pod, Container: r.Container, Access: Privileged, From: r.from, Until: r.until, State: r.state, reservation: boundsReservation(r.Record)}
 	if r.Privileged && q.mayHaveGPU(r.Node) {
 		if err := visit(h); err != nil {
 			return err

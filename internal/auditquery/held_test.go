@@ -73,15 +73,19 @@ func TestWhoHeldAGPUAtAMoment(t *testing.T) {
 }
 
 func TestHoursCountEachDeviceOnce(t *testing.T) {
+	type ran struct {
+		Namespace                                            string
+		GPUHours, PartitionHours, ShareHours, EstimatedHours float64
+	}
 	for _, c := range []struct {
 		filter Filter
-		want   []Usage
+		want   []ran
 	}{
-		{Filter{}, []Usage{{"a", 6, 0, 0, 0}, {"b", 0, 2, 2, 0}, {"c", 7, 0, 0, 7}}},
-		{Filter{Since: hour(3), Until: hour(8)}, []Usage{{"a", 3, 0, 0, 0}, {"b", 0, 1, 0, 0}}},
-		{Filter{Pods: []string{"b/s?", "uid-running"}}, []Usage{{"b", 0, 0, 2, 0}, {"c", 5, 0, 0, 5}}},
+		{Filter{}, []ran{{"a", 6, 0, 0, 0}, {"b", 0, 2, 2, 0}, {"c", 7, 0, 0, 7}}},
+		{Filter{Since: hour(3), Until: hour(8)}, []ran{{"a", 3, 0, 0, 0}, {"b", 0, 1, 0, 0}}},
+		{Filter{Pods: []string{"b/s?", "uid-running"}}, []ran{{"b", 0, 0, 2, 0}, {"c", 5, 0, 0, 5}}},
 	} {
-		usage, err := ask(day()+day(), c.filter).Hours()
+		usage, err := ask(day()+day(), c.filter).Hours(byNamespace)
 		require.NoError(t, err)
 		require.Len(t, usage, len(c.want))
 		for i, want := range c.want {

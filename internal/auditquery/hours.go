@@ -7,34 +7,47 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/gpugraft/gpugraft/internal/bill"
+	"github.com/gpugraft/gpugraft/internal/device"
 )
 
-// Usage is the time for which a namespace's containers ran with devices.
-type Usage struct {
-	Namespace      string  `json:"namespace"`
-	GPUHours       float64 `json:"gpuHours"`
-	PartitionHours float64 `json:"partitionHours"`
-	ShareHours     float64 `json:"shareHours"`
-	// EstimatedHours is the part of the three that comes from runs with no known end.
-	EstimatedHours float64 `json:"estimatedHours"`
-}
+// unknownModel is for the records of a release that did not name it.
+const unknownModel = "unknown"
 
-// span is the part of a holding that lies in the period. Its start and its
-// device are the key under which it is sorted.
+// span is the part of a holding that lies in the period. Its start is the key under which it is sorted.
 type span struct {
-	Namespace string
-	Access    Access
-	Until     time.Time
-	Exact     bool
+	Group  bill.Group
+	Access Access
+	// Run and Reservation name its device, for the two kinds of hours. Run is empty for a reservation.
+	Run, Reservation string
+	// Weight is 0 if the record does not tell.
+	Weight float64
+	Until  time.Time
+	Exact  bool
 }
 
-// Hours returns each namespace's usage, by name. A device counts once for a
-// namespace at any moment, however many of its containers have it.
-func (q *Query) Hours() ([]Usage, error) {
+// weightOf returns a device's part of its card, as far as a record of any release tells.
+func weightOf(a device.Assignment) float64 {
+	switch {
+	case a.Fraction > 0 || a.ParentUUID != "":
+		return a.Fraction
+	case a.ShareID == "":
+		return 1
+	case a.Share.Total > 0:
+		return a.Share.Fraction(0)
+	}
+	return 0
+}
+
+// Hours returns a row for each group. A device counts once for a namespace at any
+// moment, however many of its pods have it, and goes to the pod that came first.
+func (q *Query) Hours(by bill.Grouping) ([]bill.Row, error) {
 	// Holdings come in order of their ends, and a union needs that of their starts.
 	s := newSorter()
 	defer s.close()
-	err := q.Held(func(h Holding) error {
+	old := false
+	add := func(h Holding) error {
 		from, until := later(h.From, q.Filter.Since), cmp.Or(h.Until, q.Now)
 		if !q.Filter.Until.IsZero() && q.Filter.Until.Before(until) {
 			until = q.Filter.Until
@@ -42,41 +55,79 @@ func (q *Query) Hours() ([]Usage, error) {
 		if h.Access == Admin || h.Access == Privileged || h.State == Unconfirmed || !from.Before(until) {
 			return nil
 		}
-		data, err := json.Marshal(span{h.Pod.Namespace, h.Access, until.UTC(), h.State == Ended})
+		key := func(name string) string {
+			return strings.Join([]string{h.Pod.Namespace, h.Node, name, h.Device.ShareID}, "\x00")
+		}
+		sp := span{
+			Group:  by.Of(bill.Group{Namespace: h.Pod.Namespace, Pod: h.Pod.Name, Model: cmp.Or(h.Device.Model, unknownModel), Profile: h.Device.Profile}),
+			Access: h.Access, Reservation: key(h.Device.Device), Weight: weightOf(h.Device), Until: until.UTC(), Exact: h.State == Ended,
+		}
+		if old = old || h.Device.Model == ""; !h.reservation {
+			sp.Run = key(cmp.Or(h.Device.UUID, h.Device.Device))
+		}
+		data, err := json.Marshal(sp)
 		if err != nil {
 			return err
 		}
-		key := strings.Join([]string{h.Pod.Namespace, h.Node, cmp.Or(h.Device.UUID, h.Device.Device), h.Device.ShareID}, "\x00")
-		return s.add(item{Time: from.UTC(), Name: key, Data: data})
-	})
-	if err != nil {
+		return s.add(item{Time: from.UTC(), Name: sp.Reservation, Data: data})
+	}
+	if err := q.held(true, add); err != nil {
 		return nil, err
 	}
+	if old {
+		q.Warn("some records are an earlier release's: they name no model and no time of reservation, and a partition or a share of memory in them counts as a whole GPU")
+	}
 
-	usage := map[string]Usage{}
-	var all, exact union
-	err = s.drain(func(it item) error {
+	sums := totals{rows: map[bill.Group]bill.Row{}}
+	err := s.drain(func(it item) error {
 		var sp span
-		if err := json.Unmarshal(it.Data, &sp); err != nil {
-			return err
+		err := json.Unmarshal(it.Data, &sp)
+		if err == nil {
+			sums.add(it.Time, sp)
 		}
-		u, added := usage[sp.Namespace], all.add(it.Name, it.Time, sp.Until)
+		return err
+	})
+	for group, row := range sums.rows {
+		// A span with a known end may confirm hours that went to another group.
+		row.EstimatedHours, row.EstimatedReservedHours = max(0, row.EstimatedHours), max(0, row.EstimatedReservedHours)
+		sums.rows[group] = row
+	}
+	return bill.Sum(slices.Collect(maps.Values(sums.rows))), err
+}
+
+// totals adds up spans, given in order of their starts.
+type totals struct {
+	rows          map[bill.Group]bill.Row
+	ran, reserved struct{ all, exact union }
+}
+
+func (t *totals) add(from time.Time, sp span) {
+	measure := func(all, exact *union, key string) (hours, estimated float64) {
+		added := all.add(key, from, sp.Until)
+		if sp.Exact {
+			return added.Hours(), (added - exact.add(key, from, sp.Until)).Hours()
+		}
+		return added.Hours(), added.Hours()
+	}
+	row, weight := t.rows[sp.Group], cmp.Or(sp.Weight, 1)
+	hours, estimated := measure(&t.reserved.all, &t.reserved.exact, sp.Reservation)
+	row.Group, row.ReservedHours, row.EstimatedReservedHours = sp.Group, row.ReservedHours+weight*hours, row.EstimatedReservedHours+weight*estimated
+	if sp.Weight == 0 {
+		row.UnweightedHours += hours
+	}
+	if sp.Run != "" {
+		hours, estimated = measure(&t.ran.all, &t.ran.exact, sp.Run)
+		row.WeightedHours, row.EstimatedHours = row.WeightedHours+weight*hours, row.EstimatedHours+estimated
 		switch sp.Access {
 		case Partition:
-			u.PartitionHours += added.Hours()
+			row.PartitionHours += hours
 		case Share:
-			u.ShareHours += added.Hours()
+			row.ShareHours += hours
 		default:
-			u.GPUHours += added.Hours()
+			row.GPUHours += hours
 		}
-		if sp.Exact {
-			added -= exact.add(it.Name, it.Time, sp.Until)
-		}
-		u.Namespace, u.EstimatedHours = sp.Namespace, max(0, u.EstimatedHours+added.Hours())
-		usage[sp.Namespace] = u
-		return nil
-	})
-	return slices.SortedFunc(maps.Values(usage), func(a, b Usage) int { return cmp.Compare(a.Namespace, b.Namespace) }), err
+	}
+	t.rows[sp.Group] = row
 }
 
 // union measures overlapping intervals, given in order of their starts.

@@ -60,7 +60,7 @@ type pairer struct {
 func newPairer() pairer { return pairer{map[containerKey]run{}, map[string]recentIDs{}} }
 
 func boundsRun(r audit.Record) bool {
-	return slices.Contains([]audit.Event{audit.Inject, audit.Privileged, audit.Start, audit.Stop, audit.Missed}, r.Event)
+	return slices.Contains([]audit.Event{audit.Inject, audit.Privileged, audit.Start, audit.Running, audit.Stop, audit.Missed}, r.Event)
 }
 
 // add returns the run that a record ends, if it ends one.

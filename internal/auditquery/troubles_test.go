@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpugraft/gpugraft/internal/audit"
+	"github.com/gpugraft/gpugraft/internal/bill"
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
@@ -29,9 +30,9 @@ func TestRecordsOfAGPUHaveNoPodAndHoldNothing(t *testing.T) {
 	assert.Equal(t, []uint64{1, 3}, ask(h.text(), Filter{Pods: []string{"*"}}).seqs(t))
 	assert.Equal(t, []string{"team/web/main gpu ended"}, ask(h.text(), Filter{}).holders(t))
 
-	usage, err := ask(h.text(), Filter{}).Hours()
+	usage, err := ask(h.text(), Filter{}).Hours(byNamespace)
 	require.NoError(t, err)
-	assert.Equal(t, []Usage{{Namespace: "team", GPUHours: 2}}, usage)
+	assert.Equal(t, []bill.Row{{Group: bill.Group{Namespace: "team"}, GPUHours: 2, WeightedHours: 2, ReservedHours: 2}}, usage)
 	coverage, err := ask(h.text(), Filter{}).Gaps()
 	require.NoError(t, err)
 	assert.Empty(t, coverage.Gaps)

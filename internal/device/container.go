@@ -71,6 +71,9 @@ type Assignment struct {
 	// ShareID is set where other claims may have shares of the same device.
 	ShareID string `json:"shareID,omitempty"`
 	Share   Share  `json:"share,omitzero"`
+	// Model is the card's product name, and Fraction how much of the card this is. Earlier releases have set neither.
+	Model    string  `json:"model,omitempty"`
+	Fraction float64 `json:"fraction,omitempty"`
 }
 
 // Entitlement is what a container's claims and requests give it. With no

@@ -43,6 +43,8 @@ type GPU struct {
 	NVLinkGroup string `json:"nvlinkGroup,omitempty"`
 	// MIGCapable is set if the card has a MIG mode, on or off.
 	MIGCapable bool `json:"migCapable,omitempty"`
+	// MemoryLimits is set if the kernel can limit the memory that a container takes of the whole card.
+	MemoryLimits bool `json:"memoryLimits,omitempty"`
 	// MIG is nil unless the card is in MIG mode, or can be switched to it.
 	MIG *MIG `json:"mig,omitempty"`
 

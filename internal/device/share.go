@@ -1,5 +1,7 @@
 package device
 
+import "math"
+
 // Share is the part of a device that a claim was promised. The zero value says nothing.
 type Share struct {
 	// Count of Total shares. Both are 0 where the device is shared by memory.
@@ -28,4 +30,34 @@ func SharesFit(shares []Share, memoryBytes int64) bool {
 		fraction, memory = fraction+share.Fraction(memoryBytes), memory+share.MemoryBytes
 	}
 	return fraction <= 1+rounding && memory <= memoryBytes
+}
+
+// MemoryOf returns the memory of one of the card's devices in bytes, or 0 if that is not known.
+func (g GPU) MemoryOf(d Device) int64 {
+	size := g.MemoryBytes
+	if profile, ok := g.MIG.Profile(d.Partition.Profile); ok {
+		size = profile.MemoryBytes
+	}
+	if size > math.MaxInt64 {
+		return 0
+	}
+	return int64(size)
+}
+
+// FractionOf returns how much of the card a device is, or a share of it. A partition counts by its memory slices.
+func (g GPU) FractionOf(d Device, share Share) float64 {
+	fraction := 1.0
+	if profile, ok := g.MIG.Profile(d.Partition.Profile); ok {
+		widest := 1
+		for _, other := range g.MIG.Profiles {
+			widest = max(widest, other.Width)
+		}
+		if fraction = float64(profile.Width) / float64(widest); d.Partition.Slices > 0 {
+			fraction *= float64(d.Partition.Slices) / float64(max(1, profile.ComputeSlices))
+		}
+	}
+	if share != (Share{}) {
+		fraction *= min(1, share.Fraction(g.MemoryOf(d)))
+	}
+	return fraction
 }

@@ -10,6 +10,7 @@ const (
 	GPUDriverTooOld       = "GPUDriverTooOld"       // It is on a pod whose image needs a newer NVIDIA driver than the node has.
 	GPUHealthWatchPaused  = "GPUHealthWatchPaused"  // It is on the Node, when gpugraft lets go of the GPUs for maintenance.
 	GPUHealthWatchResumed = "GPUHealthWatchResumed" // It is on the Node, when that pause ends.
+	GPUMemoryExceeded     = "GPUMemoryExceeded"     // It is on a pod whose claim uses more memory than its share.
 	GPUNotInjected        = "GPUNotInjected"        // It is on a pod with a container that asks for a GPU and was created without it.
 	GPUNotOffered         = "GPUNotOffered"         // It is on the Node, when a GPU offers less than it could.
 	GPUNotReady           = "GPUNotReady"           // It is on a pod whose claim has waited 3 s to be prepared, and gives the reason.
@@ -18,7 +19,7 @@ const (
 	GPUQuarantineEnded    = "GPUQuarantineEnded"    // It is on the Node, when that quarantine is cleared.
 	GPURecovered          = "GPURecovered"          // It is on the Node and the GPU's pods, when a fault ends.
 	GPUSettingIgnored     = "GPUSettingIgnored"     // It is on a pod that starts without something that it asked for.
-	GPUSharingFailed      = "GPUSharingFailed"      // It is on a pod whose MPS daemon or server has failed.
+	GPUSharingFailed      = "GPUSharingFailed"      // It is on a pod whose MPS daemon or server has failed, or whose share the kernel cannot limit.
 	GPUUnhealthy          = "GPUUnhealthy"          // It is on the Node and the GPU's pods, when a fault begins.
 	GPUsUnavailable       = "GPUsUnavailable"       // It is on the Node, while the NVIDIA driver cannot be used.
 	GPUsWithheld          = "GPUsWithheld"          // It is on the Node, while gpugraft offers none of its working GPUs, as beside another driver.

@@ -4,6 +4,7 @@ package hardware
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/gpugraft/gpugraft/gpu"
 	"github.com/gpugraft/gpugraft/internal/device"
@@ -29,6 +30,8 @@ type GPUs interface {
 	Release(ctx context.Context, around []device.Use, demand device.Demand) error
 	Collect(ctx context.Context, demand device.Demand) error
 	Processes(d device.Device) ([]device.Process, error)
+	Sample(card device.GPU, detail device.Detail, since time.Time) (device.Sample, error)
+	LimitMemory(card device.GPU, containerID string, pid int, bytes int64) error
 	// The others never wait for NVML.
 	RetireSupervisor(end func() error) error
 	MPSTroubles() map[string]device.MPSTrouble
@@ -88,6 +91,12 @@ func (WholeOnly) PartitionNodes(device.Device) ([]string, error)             { r
 func (WholeOnly) Unwatched(device.GPU) error                                 { return nil }
 func (WholeOnly) SyncFaults()                                                {}
 func (WholeOnly) Recheck()                                                   {}
+
+func (WholeOnly) LimitMemory(device.GPU, string, int, int64) error { return errWholeOnly }
+
+func (WholeOnly) Sample(device.GPU, device.Detail, time.Time) (device.Sample, error) {
+	return device.Sample{}, errWholeOnly
+}
 
 func (w WholeOnly) Grant(uses []device.Use, container device.Container) (device.Edits, error) {
 	var (

@@ -3,11 +3,13 @@ package holders
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/internal/notify"
+	"github.com/gpugraft/gpugraft/internal/usage"
 )
 
 // Runtime is documented in package claims.
@@ -80,4 +82,20 @@ func (h *Holders) All() []device.Holder { return h.Where(func(*device.Holder) bo
 // Hold reports whether a living container has a device of the claim.
 func (h *Holders) Hold(claimUID string) bool {
 	return len(h.Where(func(holder *device.Holder) bool { return holder.ClaimUID == claimUID })) > 0
+}
+
+// PID implements usage.Runtime, if the Runtime does.
+func (h *Holders) PID(ctx context.Context, containerID string) (int, error) {
+	if runtime, ok := h.runtime.(usage.Runtime); ok {
+		return runtime.PID(ctx, containerID)
+	}
+	return 0, errors.ErrUnsupported
+}
+
+// Kill is like PID.
+func (h *Holders) Kill(ctx context.Context, containerID string) error {
+	if runtime, ok := h.runtime.(usage.Runtime); ok {
+		return runtime.Kill(ctx, containerID)
+	}
+	return errors.ErrUnsupported
 }

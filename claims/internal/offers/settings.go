@@ -27,6 +27,8 @@ type Settings struct {
 	// SwitchMode offers the cards that can be switched both whole and in parts.
 	SwitchMode bool
 	Shares     Shares
+	// Enforced is set where shares are held to their memory.
+	Enforced bool
 	// Evict makes a fault's taint NoExecute.
 	Evict    bool
 	Excluded []device.Selector

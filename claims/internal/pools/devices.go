@@ -3,7 +3,6 @@ package pools
 import (
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -55,9 +54,23 @@ func inherited(gpu device.GPU, inventory device.Inventory, sysfs deviceattribute
 	return a
 }
 
-func describe(card offers.Card, offered offers.Device, common attributes) resourceapi.Device {
+// enforcementOf says what keeps a claim within the memory that it was promised of a device.
+func enforcementOf(card offers.Card, offered offers.Device, enforced bool) string {
+	switch {
+	case offered.Shares == offers.Shares{} && offered.Partition.Slices == 0:
+		return "hardware"
+	case !enforced || offered.Partition.Slices != 0: // The parts of a GPU instance have its memory in common.
+		return "none"
+	case card.MemoryLimits && offered.IsWhole():
+		return "kernel"
+	}
+	return "watchdog"
+}
+
+func describe(card offers.Card, offered offers.Device, common attributes, enforced bool) resourceapi.Device {
 	a, amounts := maps.Clone(common), map[resourceapi.QualifiedName]int{}
 	a.text("uuid", offered.UUID)
+	a.text("memoryEnforcement", enforcementOf(card, offered, enforced))
 	switch {
 	case offered.IsPartition():
 		a.text("type", "mig")
@@ -84,7 +97,7 @@ func describe(card offers.Card, offered offers.Device, common attributes) resour
 	for name, amount := range amounts {
 		described.Capacity[name] = resourceapi.DeviceCapacity{Value: *resource.NewQuantity(int64(amount), resource.DecimalSI)}
 	}
-	if size := MemoryOf(card.GPU, offered.Device); size > 0 {
+	if size := card.MemoryOf(offered.Device); size > 0 {
 		described.Capacity[Memory] = resourceapi.DeviceCapacity{Value: *bytes(size)}
 	}
 	if offered.Cost != nil {
@@ -94,18 +107,6 @@ func describe(card offers.Card, offered offers.Device, common attributes) resour
 		divide(&described, offered.Shares)
 	}
 	return described
-}
-
-// MemoryOf returns a device's memory in bytes, or 0 if that is not known.
-func MemoryOf(gpu device.GPU, d device.Device) int64 {
-	size := gpu.MemoryBytes
-	if profile, ok := gpu.MIG.Profile(d.Partition.Profile); ok {
-		size = profile.MemoryBytes
-	}
-	if size > math.MaxInt64 {
-		return 0
-	}
-	return int64(size)
 }
 
 func bytes(n int64) *resource.Quantity { return resource.NewQuantity(n, resource.BinarySI) }

@@ -27,7 +27,7 @@ func TestUnknownValuesAreLeftOutAndLongOnesCut(t *testing.T) {
 	gpu := device.GPU{Name: "gpu", UUID: "GPU-a", PCIAddress: "0001:00:00.0", ProductName: strings.Repeat("n", 63) + "é"}
 	published := publish(offers.State{Inventory: device.Inventory{DriverVersion: "570.86", GPUs: []device.GPU{gpu}}}).Pools["node"].Slices[0].Devices[0]
 	assert.ElementsMatch(t,
-		[]resourceapi.QualifiedName{"type", "uuid", "index", "minor", "productName", "driverVersion", "resource.kubernetes.io/pciBusID"},
+		[]resourceapi.QualifiedName{"type", "memoryEnforcement", "uuid", "index", "minor", "productName", "driverVersion", "resource.kubernetes.io/pciBusID"},
 		slices.Collect(maps.Keys(published.Attributes)))
 	assert.Equal(t, "570.86.0", *published.Attributes["driverVersion"].VersionValue)
 	assert.Equal(t, strings.Repeat("n", 63), *published.Attributes["productName"].StringValue)

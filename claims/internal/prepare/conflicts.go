@@ -11,7 +11,6 @@ import (
 
 	"github.com/gpugraft/gpugraft/claims/internal/entitle"
 	"github.com/gpugraft/gpugraft/claims/internal/pods"
-	"github.com/gpugraft/gpugraft/claims/internal/pools"
 	"github.com/gpugraft/gpugraft/claims/internal/store"
 	"github.com/gpugraft/gpugraft/internal/deadline"
 	"github.com/gpugraft/gpugraft/internal/device"
@@ -176,7 +175,7 @@ func (p *Preparer) checkRoom(record store.Claim, inventory device.Inventory) err
 				shares = append(shares, a.Share)
 			}
 		}
-		if card, _ := inventory.Card(wanted.Name); !device.SharesFit(shares, pools.MemoryOf(card, wanted.Device)) {
+		if card, _ := inventory.Card(wanted.Name); !device.SharesFit(shares, card.MemoryOf(wanted.Device)) {
 			return stillHeld(fmt.Sprint("a part of ", wanted.Name), lingering[0])
 		}
 	}

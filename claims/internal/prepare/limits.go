@@ -34,7 +34,7 @@ func (p *Preparer) prepareLimits(ctx context.Context, pod device.Pod, digest str
 		for _, use := range uses {
 			// The kubelet gives an init container's devices to a later container too.
 			if !slices.ContainsFunc(planned.Devices, func(d store.Device) bool { return d.Name == use.Name && d.ShareID == use.ShareID }) {
-				planned.Devices = append(planned.Devices, store.Device{Request: entry.ResourceName, Use: use})
+				planned.Devices = append(planned.Devices, store.NewDevice(entry.ResourceName, use, inventory))
 			}
 		}
 	}

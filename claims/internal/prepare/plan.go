@@ -10,7 +10,6 @@ import (
 
 	"github.com/gpugraft/gpugraft/claims/internal/allocation"
 	"github.com/gpugraft/gpugraft/claims/internal/config"
-	"github.com/gpugraft/gpugraft/claims/internal/pools"
 	"github.com/gpugraft/gpugraft/claims/internal/store"
 	"github.com/gpugraft/gpugraft/internal/device"
 )
@@ -47,7 +46,7 @@ func (p *Preparer) plan(claim *resourceapi.ResourceClaim) (store.Claim, error) {
 		return store.Claim{}, err
 	}
 	for i, use := range uses {
-		record.Devices = append(record.Devices, store.Device{Request: allocated.Results[i].Request, Use: use})
+		record.Devices = append(record.Devices, store.NewDevice(allocated.Results[i].Request, use, inventory))
 	}
 	return record, disagreement(&record, &record)
 }
@@ -72,7 +71,7 @@ func (p *Preparer) planUse(inventory device.Inventory, result resourceapi.Device
 	}
 	if use.ShareID != "" {
 		use.Share = p.opts.Entitlements.ShareOf(result)
-		if use.Shared = use.Share.Fraction(pools.MemoryOf(card, found)) < 1; use.Shared {
+		if use.Shared = use.Share.Fraction(card.MemoryOf(found)) < 1; use.Shared {
 			use.MPS.MemoryLimit = use.Share.MemoryBytes
 		}
 	}

@@ -25,11 +25,6 @@ import (
 // maxUnwritten bounds the records that wait for the audit log's disk.
 const maxUnwritten = 1024
 
-// Auditor is the audit log.
-type Auditor interface {
-	Append(ctx context.Context, record audit.Record) error
-}
-
 // troubles are one GPU's.
 type troubles struct {
 	Fault      device.Fault `json:"fault,omitzero"`
@@ -161,7 +156,7 @@ func (h *History) Write(ctx context.Context) (err error) {
 		if len(waiting) == 0 {
 			return err
 		}
-		if failed := h.append(ctx, waiting[0].record); failed != nil {
+		if failed := appendTo(ctx, h.audit, waiting[0].record); failed != nil {
 			return failed
 		}
 		h.mu.Lock()
@@ -173,14 +168,4 @@ func (h *History) Write(ctx context.Context) (err error) {
 			err = errors.Join(err, h.disk.Put(uuid, after))
 		}
 	}
-}
-
-// append is seen through at the driver's exit, since a record that is given up on may still be written.
-func (h *History) append(ctx context.Context, record audit.Record) error {
-	if h.audit == nil {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	return h.audit.Append(ctx, record)
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/gpugraft/gpugraft/claims/internal/checkpoint"
 	"github.com/gpugraft/gpugraft/claims/internal/pluginconfig"
-	"github.com/gpugraft/gpugraft/claims/internal/pools"
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
@@ -62,7 +61,7 @@ func Uses(entry checkpoint.Entry, inventory device.Inventory) (uses []device.Use
 		if sharing.Strategy == pluginconfig.MPS {
 			use.MPS = device.MPS{
 				Daemon: fmt.Sprint(found.Name, "-", sharing.Replicas), OfDevice: true, ThreadPercentage: new(100 / sharing.Replicas),
-				MemoryLimit: pools.MemoryOf(card, found) / int64(sharing.Replicas) >> 20 << 20,
+				MemoryLimit: card.MemoryOf(found) / int64(sharing.Replicas) >> 20 << 20,
 			}
 		}
 		uses = append(uses, use)

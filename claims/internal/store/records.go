@@ -44,6 +44,18 @@ func (c Claim) String() string { return c.Namespace + "/" + c.Name }
 type Device struct {
 	Request string `json:"request"`
 	device.Use
+	// Model and Fraction are for the audit log, as in device.Assignment.
+	Model    string  `json:"model,omitempty"`
+	Fraction float64 `json:"fraction,omitempty"`
+}
+
+// NewDevice returns the record of a use.
+func NewDevice(request string, use device.Use, inventory device.Inventory) Device {
+	d := Device{Request: request, Use: use}
+	if card, ok := inventory.Card(use.Name); ok {
+		d.Model, d.Fraction = card.ProductName, card.FractionOf(use.Device, use.Share)
+	}
+	return d
 }
 
 // Entitlement records what a pod's containers are entitled to. Its claims never change, though

@@ -78,6 +78,10 @@ mig:
 # Offer each device in shares: "memory", or their number. Not at all if empty.
 shares: ""
 
+enforcement:
+  # For a claim that uses more memory than its share: report, or stop its container. With none, the kernel sets no limit either.
+  action: report
+
 mps:
   # Run the DaemonSet gpugraft-mps, without which a claim for MPS is refused.
   enabled: true
@@ -148,7 +152,9 @@ monitoring:
   alerts: {}
   # Create a ConfigMap for Grafana's dashboard sidecar.
   dashboard: false
-  # Added to those three, for the selectors of Prometheus and Grafana.
+  # Also serve the usage metrics under the names and labels of dcgm-exporter.
+  dcgmNames: false
+  # Added to the PodMonitor, the rule and the ConfigMap, for the selectors of Prometheus and Grafana.
   labels: {}
 
 criticalPodQuota:
@@ -231,9 +237,9 @@ commonLabels: {}
 
 # Nodes that need other settings. Each entry gets a DaemonSet of its own, and a
 # node belongs to the first one whose nodeSelector it matches. An entry may set
-# mode, devicePlugin, image, node, mig, shares, mps, standby, health,
-# excludeGPUs, audit, log, toolkit, allowedExtraDevices, extraArgs, extraEnv,
-# updateStrategy, resources, tolerations, podAnnotations and podLabels.
+# mode, devicePlugin, image, node, mig, shares, enforcement, mps, standby,
+# health, excludeGPUs, audit, log, toolkit, allowedExtraDevices, extraArgs,
+# extraEnv, updateStrategy, resources, tolerations, podAnnotations and podLabels.
 #
 #   - name: k0s
 #     nodeSelector: {example.com/distribution: k0s}

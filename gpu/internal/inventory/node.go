@@ -41,6 +41,7 @@ type Node struct {
 	NVML    NVML
 	Scanner *Scanner
 	Watcher *Watcher
+	Sampler *Sampler
 }
 
 // New does no I/O.
@@ -52,6 +53,7 @@ func New(opts Options) *Node {
 		rescan: make(chan struct{}, 1), recheck: make(chan struct{}, 1),
 	}
 	n.Watcher = &Watcher{opts: n.opts, cards: n.Cards, nvml: n.NVML, scanner: n.Scanner}
+	n.Sampler = &Sampler{opts: n.opts, nvml: n.NVML, watcher: n.Watcher}
 	return n
 }
 
@@ -77,6 +79,7 @@ func (n *Node) Quarantine(gpu device.GPU, reason string) error {
 // Clear ends a GPU's quarantine and its fault.
 func (n *Node) Clear(gpu device.GPU) error {
 	err := n.opts.Faults.Clear(gpu)
+	n.Watcher.lastXIDs.Delete(gpu.UUID)
 	n.Cards.noteFaults(err)
 	n.Scanner.Rescan()
 	return err

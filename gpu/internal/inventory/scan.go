@@ -60,6 +60,8 @@ func (sc *Scanner) scan(ctx context.Context, state kernel.State, routine bool) (
 			next.failed = append(next.failed, fmt.Sprintf("GPU %d: %v", card.Index, err))
 			continue
 		}
+		// Only the watch's process has NVML open, and so answers in the time that a container's start allows.
+		card.MemoryLimits = card.MemoryLimits && sc.opts.Watch && kernel.HasMemoryController(sc.opts.HostRoot)
 		if card.MIG != nil {
 			sc.markOwn(card.GPU, next.began)
 		}

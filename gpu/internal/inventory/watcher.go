@@ -32,6 +32,8 @@ type Watcher struct {
 	nvml    NVML
 	scanner *Scanner
 	watches watches
+	// lastXIDs is keyed by the cards' UUIDs.
+	lastXIDs sync.Map
 }
 
 // wanted returns the cards to watch, and a text that changes when the watch must start afresh.
@@ -129,6 +131,9 @@ func (w *Watcher) noteEvent(event probe.Event) {
 	if err != nil {
 		w.scanner.Rescan()
 		return
+	}
+	if event.Kind == device.FaultXID {
+		w.lastXIDs.Store(card.UUID, event.XID)
 	}
 	fatal, err := w.opts.Faults.Event(card, event, s.epoch(w.opts.HostRoot))
 	w.opts.Log.WithFields(logrus.Fields{"device": card.Name, "kind": event.Kind, "xid": event.XID, "fatal": fatal}).Info("NVML reported an event")

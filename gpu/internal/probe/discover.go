@@ -60,7 +60,7 @@ func (lib library) describe(index int) (card Card, err error) {
 			return Card{}, err
 		}
 	}
-	card.MIGCapable = modeErr == nil
+	card.MIGCapable, card.MemoryLimits = modeErr == nil, lib.hasMemoryLimits(handle)
 	switchable := lib.addOptional(handle, &card)
 	if enabled := mode == nvml.DEVICE_MIG_ENABLE; enabled || switchable && modeErr == nil {
 		// A whole GPU can do without. Partitions that were left out would be offered as free.

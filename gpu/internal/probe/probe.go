@@ -66,6 +66,10 @@ const (
 	ListProcesses  Op = "listProcesses"
 	// GetFabric answers with Unready.
 	GetFabric Op = "getFabric"
+	// Sample measures the card in some Detail, and its processes' utilisation from Since on.
+	Sample Op = "sample"
+	// LimitMemory gives a Cgroup a hard limit of Bytes.
+	LimitMemory Op = "limitMemory"
 
 	// watch is answered with an Event every few seconds at least.
 	watch Op = "watch"
@@ -97,6 +101,15 @@ type Request struct {
 	UUID    string         `json:"uuid,omitempty"`
 	Value   int            `json:"value,omitempty"`
 	Watch   []string       `json:"watch,omitempty"`
+
+	Detail device.Detail `json:"detail,omitempty"`
+	// Since is in Unix microseconds.
+	Since int64 `json:"since,omitempty"`
+	// Instances has the IDs of those whose performance counters are to be read, each under a name that no later one has.
+	Instances map[string]int `json:"instances,omitempty"`
+
+	Cgroup string `json:"cgroup,omitempty"`
+	Bytes  uint64 `json:"bytes,omitempty"`
 }
 
 // Reply answers the Request with its ID.
@@ -109,6 +122,7 @@ type Reply struct {
 	Unready   string           `json:"unready,omitempty"`
 	Event     Event            `json:"event,omitzero"`
 	Report    Report           `json:"report,omitzero"`
+	Sample    device.Sample    `json:"sample,omitzero"`
 }
 
 // NoInstance is the InstanceID of a process on a GPU that is not in MIG mode.

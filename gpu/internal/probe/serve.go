@@ -50,6 +50,7 @@ func Serve(path string, in io.Reader, out io.Writer) error {
 
 type server struct {
 	library
+	counters counters
 
 	mu  sync.Mutex
 	out *json.Encoder
@@ -91,6 +92,10 @@ func (s *server) serve(request Request) (reply Reply, err error) {
 		err = s.do("nvmlDeviceSetComputeMode", func() nvml.Return { return card.SetComputeMode(nvml.ComputeMode(request.Value)) })
 	case GetFabric:
 		reply.Unready, _ = s.fabric(card)
+	case Sample:
+		reply.Sample = s.sample(card, request)
+	case LimitMemory:
+		err = s.limitMemory(card, request.Cgroup, request.Bytes)
 	case ListProcesses:
 		var found []nvml.ProcessInfo
 		found, err = call(s.library, "nvmlDeviceGetComputeRunningProcesses_v2", card.GetComputeRunningProcesses)

@@ -148,6 +148,16 @@ tests:
           - {labels: '{alertname="GpugraftPrepareFailing", node="lasting"}', value: 1}
           - {labels: '{alertname="GpugraftHookSlow", node="lasting"}', value: 1}
 
+  - name: an excess is reported for a quarter of an hour
+    interval: 1m
+    input_series:
+      - *scraped
+      - {series: 'gpugraft_share_excesses_total{node="greedy"}', values: 0 1x30}
+      - {series: 'gpugraft_share_excesses_total{node="modest"}', values: 0x30}
+    promql_expr_test:
+      - {eval_time: 2m, expr: *firing, exp_samples: [{labels: '{alertname="GpugraftShareExceeded", node="greedy"}', value: 1}]}
+      - {eval_time: 17m, expr: *firing, exp_samples: []}
+
   - name: a fault of the hardware is reported once, until it is mended
     interval: 1m
     input_series:

@@ -166,7 +166,7 @@ func checkIntervals(records []audit.Record) []string {
 	for _, record := range records {
 		id := record.Container.ID
 		// A miss ends a privileged container's interval in place of a stop.
-		if record.Event == audit.Refuse || record.Event == audit.Missed && !record.Privileged {
+		if slices.Contains([]audit.Event{audit.Refuse, audit.Running, audit.Used, audit.Exceed}, record.Event) || record.Event == audit.Missed && !record.Privileged {
 			continue
 		}
 		if len(events[id]) == 0 {

@@ -28,6 +28,8 @@ struct device {
 	char uuid[UUID_SIZE];
 	size_t total, allowed; /* MPS's limit lowers the second. */
 	_Atomic size_t used;   /* By this process: the limit is each client's own. */
+	int retained, file;
+	struct context context;
 };
 
 /* An allocation is the node's memory, which costs nothing until it is written. */
@@ -102,7 +104,7 @@ static void open_device(struct device *device, int gpu, const char *reply)
 			continue;
 		partition_uuid(&card, ci, uuid);
 		if (!strcmp(uuid, device->uuid))
-			device->total = card.gis[ci->gi - 1].profile.info.memorySizeMB << 20;
+			device->total = card.gis[ci->gi - 1].profile.info.memorySizeMB << 20, device->context.instance = ci->serial;
 	}
 	snprintf(key, sizeof key, "limit.%s", device->uuid);
 	size_t limit = (size_t)number_in(reply, key, 0) << 20;
@@ -114,12 +116,15 @@ static int open_devices(void)
 	char reply[PACKET_SIZE] = "", served[PACKET_SIZE];
 	/* A process that cannot reach the daemon goes on without MPS, and is not told. */
 	int uses_mps = (mps_connection = dial_daemon()) >= 0, cards = number("driver", "gpus", 0);
+	const char *visible = getenv("CUDA_VISIBLE_DEVICES");
 	unsigned count = 0;
 
+	if (visible && !strchr(visible, '-')) /* Only UUIDs are heeded. */
+		visible = NULL;
 	if (uses_mps)
 		TRY(join_mps(reply, served));
 	for (int gpu = 0; gpu < cards && gpu < MAX_GPUS; gpu++)
-		if (cuda_uuid(gpu, uses_mps ? served : NULL, devices[count].uuid))
+		if (cuda_uuid(gpu, uses_mps ? served : visible, devices[count].uuid))
 			open_device(&devices[count++], gpu, reply);
 	if (!count)
 		return CUDA_ERROR_NO_DEVICE;
@@ -191,6 +196,9 @@ int cuDevicePrimaryCtxRetain(void **context, int device)
 	if (card.compute_mode == COMPUTE_PROHIBITED ||
 	    (card.compute_mode == COMPUTE_EXCLUSIVE_PROCESS && mps_connection < 0 && daemon_serves(devices[device].uuid)))
 		return CUDA_ERROR_DEVICE_UNAVAILABLE;
+	devices[device].context.mps = mps_connection >= 0;
+	if (!devices[device].retained++)
+		devices[device].file = open_context(devices[device].gpu, &devices[device].context);
 	*context = &devices[device];
 	return 0;
 }
@@ -198,6 +206,8 @@ int cuDevicePrimaryCtxRetain(void **context, int device)
 int cuDevicePrimaryCtxRelease_v2(int device)
 {
 	ON_DEVICE(device);
+	if (devices[device].retained && !--devices[device].retained)
+		close_context(devices[device].file, devices[device].gpu, &devices[device].context);
 	return 0;
 }
 
@@ -230,18 +240,40 @@ int cuModuleGetFunction(void **function, void *module, const char *name)
 	return (*function = strstr(module, name)) ? 0 : CUDA_ERROR_NOT_FOUND;
 }
 
+/* publish shows NVML a change of a context. */
+static void publish(struct device *device)
+{
+	device->context.used = device->used;
+	(void)!pwrite(device->file, &device->context, sizeof device->context, 0);
+}
+
+/* fits counts what other processes have of the device, and of the cgroup's limit. */
+static int fits(struct device *device, size_t size)
+{
+	struct context others[MAX_CONTEXTS];
+	long long limit = nearest_limit(device->gpu, &device->context.cgroup);
+	size_t on_device = device->used, in_cgroup = device->used;
+
+	for (unsigned i = read_contexts(device->gpu, device->context.serial, others); i--;) {
+		on_device += others[i].instance == device->context.instance ? others[i].used : 0;
+		in_cgroup += others[i].cgroup == device->context.cgroup ? others[i].used : 0;
+	}
+	return size <= device->allowed - device->used && on_device + size <= device->total && (limit < 0 || in_cgroup + size <= (size_t)limit);
+}
+
 int cuMemAlloc_v2(unsigned long long *memory, size_t size)
 {
 	IN_CONTEXT();
 	if (!size)
 		return CUDA_ERROR_INVALID_VALUE;
-	if (size > current->allowed - current->used)
+	if (!fits(current, size))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	struct allocation *made = mmap(NULL, sizeof *made + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	if (made == MAP_FAILED)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	*made = (struct allocation){current, size};
 	current->used += size;
+	publish(current);
 	*memory = (unsigned long long)made->memory;
 	return 0;
 }
@@ -251,6 +283,7 @@ int cuMemFree_v2(unsigned long long memory)
 	IN_CONTEXT();
 	struct allocation *made = (struct allocation *)memory - 1;
 	made->device->used -= made->size;
+	publish(made->device);
 	return munmap(made, sizeof *made + made->size) ? CUDA_ERROR_INVALID_VALUE : 0;
 }
 
@@ -270,6 +303,8 @@ int cuLaunchKernel(void *function, unsigned gx, unsigned gy, unsigned gz, unsign
 	IN_CONTEXT();
 	if (!function || gx * gy * gz * by * bz != 1 || shared || stream || extra)
 		return CUDA_ERROR_INVALID_VALUE;
+	current->context.launched = now();
+	publish(current);
 	for (unsigned i = 0; i < bx && !number("faults/cuLaunchKernel", "corrupt", 0); i++)
 		(*(unsigned **)arguments[0])[i] = 3 * i + 1;
 	return 0;

@@ -31,6 +31,7 @@ int enter(const char *function, const struct handle *handle, unsigned kinds, str
 struct gpu_instance recall_instance(const struct call *call);
 void recall_uuid(const struct call *call, char uuid[UUID_SIZE]);
 void forget_instance(const struct call *call);
+unsigned contexts_of(const struct call *call, struct context contexts[MAX_CONTEXTS]);
 int copy_text(const char *value, char *out, unsigned length);
 int get_text(const char *file, const char *key, char *out, unsigned length);
 int fill_pci(const char *address, unsigned device_id, nvmlPciInfo_t *pci);

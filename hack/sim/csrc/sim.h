@@ -103,6 +103,23 @@ int held_by_others(int cards, int gpu);
 void occupy_module(long long ms);
 void await_module(void);
 
+/* context.c */
+struct context {
+	serial_t serial, instance;
+	serial_t launched;               /* When its last kernel was. */
+	unsigned long long used, cgroup; /* The second is the inode of the cgroup whose limit it is under, or 0. */
+	int mps;
+	unsigned pid; /* Only read_contexts sets it. */
+};
+
+enum { MAX_CONTEXTS = 256 };
+
+int open_context(int gpu, struct context *context);
+void close_context(int fd, int gpu, const struct context *context);
+unsigned read_contexts(int gpu, serial_t except, struct context contexts[MAX_CONTEXTS]);
+void limit_file(int gpu, unsigned long long cgroup, char file[64]);
+long long nearest_limit(int gpu, unsigned long long *cgroup);
+
 /* procfs.c */
 unsigned gi_minor(const struct card *card, unsigned gi);
 unsigned ci_minor(const struct card *card, const struct compute_instance *ci);

@@ -64,7 +64,8 @@ type Options struct {
 		Now()
 		Soon()
 	}
-	Metrics Metrics
+	BeforeStart func(ctx context.Context, containerID string, pid int, devices []device.Assignment) error
+	Metrics     Metrics
 	// Lookups has room for MaxLookups. It bounds the threads that a hung store keeps.
 	Lookups *semaphore.Weighted
 	// Stuck is called when a handler has not returned within StuckLimit.
@@ -218,11 +219,16 @@ func (s *Session) refuse(pod *api.PodSandbox, ctr *api.Container, entitlement de
 	return err
 }
 
-// StartContainer refuses a container that was created without its GPU. CRI-O
-// starts it all the same, and leaves it to the sweep.
-func (s *Session) StartContainer(_ context.Context, pod *api.PodSandbox, ctr *api.Container) error {
+// StartContainer refuses a container that was created without its GPU, or that cannot be held
+// to its share. CRI-O starts it all the same, and leaves it to the sweep or the watchdog.
+func (s *Session) StartContainer(ctx context.Context, pod *api.PodSandbox, ctr *api.Container) error {
 	defer s.watchdog().Stop()
 	if annotation, ok := containers.ReadAnnotation(ctr.GetId(), ctr.GetAnnotations()); ok {
+		if s.BeforeStart != nil {
+			if err := s.BeforeStart(ctx, ctr.GetId(), int(ctr.GetPid()), annotation.Devices); err != nil {
+				return s.refuse(pod, ctr, device.Entitlement{ServiceAccount: annotation.ServiceAccount, Devices: annotation.Devices}, err)
+			}
+		}
 		record := annotation.Record(audit.Inject, s.Runtime, podOf(pod))
 		record.StartAttempted = true
 		s.Queue.Add(record)

@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -39,6 +40,8 @@ type Ledger struct {
 	privileged func()
 	// Callers wait for these with a deadline, so that a hung disk keeps one thread for each and no more.
 	locking, settling *semaphore.Weighted
+	// repeated is when Settle last looked at the running containers. It belongs to settling.
+	repeated audit.Progress
 }
 
 // New returns the ledger of a log. It lives beside the log, so that the two
@@ -149,6 +152,9 @@ func (l *Ledger) Settle(ctx context.Context, listedAt time.Time, exists func(id 
 	}
 	defer l.settling.Release(1)
 	ids, err := l.entries.Keys()
+	if err == nil && l.repeated.DueAgain() {
+		err = l.repeatStarts(ctx, slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !exists(id) }))
+	}
 	for _, id := range ids {
 		if exists(id) {
 			continue
@@ -169,4 +175,38 @@ func (l *Ledger) Settle(ctx context.Context, listedAt time.Time, exists func(id 
 		}
 	}
 	return some, err
+}
+
+// repeatStarts says once a day that an injected container still runs, so that the records of any later day show it.
+func (l *Ledger) repeatStarts(ctx context.Context, ids []string) error {
+	began := time.Now()
+	for _, id := range ids {
+		if err := l.repeatStart(ctx, id); err != nil {
+			return err
+		}
+	}
+	l.repeated.Written = began
+	return nil
+}
+
+func (l *Ledger) repeatStart(ctx context.Context, id string) error {
+	release, err := l.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	known, _ := l.entries.Get(id)
+	if known.Latest.Event != audit.Start || len(known.Latest.Devices) == 0 || !known.DueAgain() {
+		return nil
+	}
+	if known.Latest.StartedAt.IsZero() {
+		known.Latest.StartedAt = known.Written.UTC()
+	}
+	again := known.Latest
+	again.Event, again.DeviceNodes, again.Recovered = audit.Running, nil, false
+	if err := l.log.Append(ctx, again); err != nil {
+		return err
+	}
+	l.remember(known.Latest)
+	return nil
 }

@@ -120,6 +120,13 @@ groups:
           summary: A MIG partition that is in use was destroyed.
           description: Another tool has destroyed {{ $value }} of the prepared partitions on {{ $labels.node }}.
           runbook_url: https://github.com/gpugraft/gpugraft/blob/main/docs/runbooks.md#a-partition-was-destroyed
+      - alert: GpugraftShareExceeded
+        expr: sum by (node) (increase(gpugraft_share_excesses_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A claim has used more GPU memory than its share.
+          description: A claim on {{ $labels.node }} has gone over its share. Its pod has a GPUMemoryExceeded Event.
+          runbook_url: https://github.com/gpugraft/gpugraft/blob/main/docs/runbooks.md#a-claim-is-over-its-share
       # These too may be found before the first scrape.
       - alert: GpugraftRecordsDamaged
         expr: |

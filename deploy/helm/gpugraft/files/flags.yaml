@@ -35,6 +35,7 @@ mig-profiles: {takes: profiles, value: mig.profiles}
 mig-layout: {takes: layout, value: mig.layouts}
 mig-switch-mode: {takes: bool, value: mig.switchMode}
 shares: {takes: shares, value: shares}
+enforcement-action: {takes: enforcement, value: enforcement.action}
 exclude-gpus: {takes: gpus, value: excludeGPUs}
 health-checks: {takes: bool, value: health.enabled}
 health-evict: {takes: bool, value: health.evict}
@@ -47,5 +48,6 @@ audit-max-file-size: {takes: fileSize, value: audit.maxFileSize, fixed: true}
 audit-max-files: {takes: fileCount, value: audit.maxFiles, fixed: true}
 audit-stdout: {takes: bool, value: audit.stdout, fixed: true}
 http-address: {takes: address}
+dcgm-names: {takes: bool, value: monitoring.dcgmNames}
 log-format: {takes: logFormat, value: log.format, fixed: true}
 log-level: {takes: logLevel, value: log.level, fixed: true}

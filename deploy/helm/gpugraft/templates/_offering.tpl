@@ -1,5 +1,5 @@
 {{- /*
-A pool's flags for MIG, shares and health, as a YAML list. It leaves defaults out, so
+A pool's flags for MIG, shares, usage and health, as a YAML list. It leaves defaults out, so
 that a pool can still run an earlier release's image, and copes with the values of
 such a release, as under --reuse-values.
 */}}
@@ -11,6 +11,9 @@ such a release, as under --reuse-values.
 {{- range $mig.layouts }}{{ $flags = append $flags (print "--mig-layout=" (include "gpugraft.layout" .)) }}{{ end }}
 {{- if $mig.switchMode }}{{ $flags = append $flags "--mig-switch-mode" }}{{ end }}
 {{- with .shares }}{{ $flags = append $flags (print "--shares=" .) }}{{ end }}
+{{- $action := dig "enforcement" "action" "report" . }}
+{{- if ne $action "report" }}{{ $flags = append $flags (print "--enforcement-action=" $action) }}{{ end }}
+{{- if dig "monitoring" "dcgmNames" false . }}{{ $flags = append $flags "--dcgm-names" }}{{ end }}
 {{- with .excludeGPUs }}{{ $flags = append $flags (print "--exclude-gpus=" (join "," .)) }}{{ end }}
 {{- if not (dig "enabled" true $health) }}{{ $flags = append $flags "--health-checks=false" }}{{ end }}
 {{- if $health.evict }}{{ $flags = append $flags "--health-evict" }}{{ end }}

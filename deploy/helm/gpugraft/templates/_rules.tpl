@@ -55,6 +55,7 @@
   "shares" (dict "form" `|(?i)\s*(memory|\+?0*([2-9]|[1-9][0-9]{1,2}|1000))\s*` "words" `"memory", or a number of shares from 2 to 1000`)
   "gpus" (dict "words" "indexes, UUIDs, device names or PCI addresses of GPUs"
     "form" `(?i)[,\s]*((\d{1,3}|gpu-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|gpu-[0-9a-f]{4,8}(-[0-9a-f]{2}){2}-[0-7]|([0-9a-f]{1,8}:)?[0-9a-f]{2}:[0-9a-f]{2}(\.0)?)([,\s]+|$))*`)
+  "enforcement" (dict "form" `report|stop|none` "words" "report, stop or none")
   "mode" (dict "form" `dra|device-plugin` "words" "dra or device-plugin")
   "migStrategy" (dict "form" `|none|single|mixed` "words" "none, single or mixed")
   "key" (dict "form" `\.?[-\w][-.\w]*` "longest" 253 "words" "a ConfigMap's key, of letters, digits, dashes, underscores and dots")

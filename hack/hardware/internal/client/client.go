@@ -57,7 +57,7 @@ func (c Context) Allocate(size int) error { return asError(C.cuda_allocate(c.lib
 const stray = `.version 6.0
 .target sm_50
 .address_size 64
-.visible .entry stray(.param .u64 unused)
+.visible .entry kernel(.param .u64 unused)
 {
 	.reg .b32 %value;
 	.reg .b64 %address;
@@ -70,6 +70,27 @@ const stray = `.version 6.0
 
 // Stray runs a kernel with a bad pointer. That ends the context, and the driver logs an XID for it.
 func (c Context) Stray() error { return asError(C.cuda_launch(c.library, C.CString(stray))) }
+
+// spin keeps a multiprocessor busy for 100 ms.
+const spin = `.version 6.0
+.target sm_50
+.address_size 64
+.visible .entry kernel(.param .u64 unused)
+{
+	.reg .pred %more;
+	.reg .b64 %now, %end;
+	mov.u64 %end, %globaltimer;
+	add.u64 %end, %end, 100000000;
+again:
+	mov.u64 %now, %globaltimer;
+	setp.lt.u64 %more, %now, %end;
+	@%more bra again;
+	ret;
+}
+`
+
+// Spin runs a kernel that only takes time.
+func (c Context) Spin() error { return asError(C.cuda_launch(c.library, C.CString(spin))) }
 
 // DrawWithEGL clears a pixel and reads it back, on each device of NVIDIA's or of any vendor's. It counts them, and names one.
 func DrawWithEGL(anyVendor bool) (count int, name string, err error) {

@@ -37,7 +37,7 @@ const char *cuda_launch(void *library, const char *ptx)
 	void *arguments[] = {&word};
 
 	CHECK(cuModuleLoadData, (void **, const void *), &module, ptx);
-	CHECK(cuModuleGetFunction, (void **, void *, const char *), &kernel, module, "stray");
+	CHECK(cuModuleGetFunction, (void **, void *, const char *), &kernel, module, "kernel");
 	CHECK(cuMemAlloc_v2, (address *, size_t), &word, sizeof word);
 	CHECK(cuLaunchKernel, (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **),
 	      kernel, 1, 1, 1, 1, 1, 1, 0, NULL, arguments, NULL);
