@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"regexp"
 	"slices"
@@ -13,8 +14,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/gpugraft/gpugraft/hack/lab"
 )
 
 func TestAlertsAndDashboardUseOnlyWhatTheDriverExports(t *testing.T) {
@@ -34,6 +38,47 @@ func TestAlertsAndDashboardUseOnlyWhatTheDriverExports(t *testing.T) {
 		}
 		return err
 	})
+}
+
+func TestPrometheusScrapesAsTheManualSaysAndAnswersEachPanel(t *testing.T) {
+	s := beginBeside(t)
+	s.undo(reinstall)
+	gpu := s.useGPUs("A100-80GB:2").GPUs[0]
+	s.upgrade("--wait", "--set", "shares=memory")
+	s.enforcedBy(gpu, "watchdog")
+	config := regexp.MustCompile("(?s)scrape_configs:.*?\n```").FindString(s.read("docs/monitoring.md"))
+	config = strings.NewReplacer("```", "", "- role: pod", "- role: pod\n        kubeconfig_file: "+adminConfig).Replace(config)
+	s.beside(`mount -t tmpfs none /mnt; cd /mnt; printf %s "$1" >prometheus.yml; printf %s "$2" >alerts.yaml; exec prometheus --web.listen-address=127.0.0.1:8080`,
+		config+"global: {scrape_interval: 1s, evaluation_interval: 1s}\nrule_files: [alerts.yaml]", s.read("deploy/helm/gpugraft/files/alerts.yaml"))
+	s.answer(`count(up{node="` + lab.NodeName + `"} == 1) == 2`) // The driver and the standby.
+
+	s.template("share", shareOf("10Gi"))
+	s.start(pod("worker", container("main", uses("8192 busy"), "share")))
+	s.start(pod("greedy", container("main", uses("12288"), "share")))
+	assert.Contains(t, s.answer(`ALERTS{alertstate="firing"}`), "GpugraftShareExceeded")
+	s.answer(`count(ALERTS{alertstate="firing"}) == 1`)
+	for _, query := range queriesOf(t, "dashboard.json") {
+		query = strings.NewReplacer("$node", lab.NodeName, "$__rate_interval", "5m").Replace(query)
+		if strings.Contains(query, "gpu_fault") || strings.Contains(query, "damaged") { // A sound node has nothing to show there.
+			query = strings.TrimSuffix(strings.TrimSuffix(query, " == 1"), " > 0")
+		}
+		t.Logf("%s\n%.600s", query, s.answer(query))
+	}
+	rules, err := httpGet(t.Context(), "127.0.0.1", "/api/v1/rules")
+	require.NoError(t, err)
+	assert.Equal(t, len(queriesOf(t, "alerts.yaml")), strings.Count(rules, `"health":"ok"`), rules)
+}
+
+// answer waits until Prometheus has a series for a query.
+func (s scenario) answer(query string) (text string) {
+	s.t.Helper()
+	s.eventually(func(ctx context.Context) (err error) {
+		if text, err = httpGet(ctx, "127.0.0.1", "/api/v1/query?query="+url.QueryEscape(query)); err == nil && !strings.Contains(text, `"metric":`) {
+			err = fmt.Errorf("%s finds nothing", query)
+		}
+		return err
+	})
+	return text
 }
 
 // queriesOf returns the PromQL in one of the chart's files. Both formats keep it under the key expr.

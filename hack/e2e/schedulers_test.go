@@ -5,12 +5,8 @@ package e2e
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -21,38 +17,6 @@ import (
 
 	"github.com/gpugraft/gpugraft/hack/lab"
 )
-
-var programs = flag.String("programs", "", "folder with kueue, vc-scheduler, cluster-autoscaler and kube-state-metrics, and with the first two's CRDs in crds")
-
-const adminConfig = "/run/lab/etc/admin.kubeconfig"
-
-func beginBeside(t *testing.T) scenario {
-	if *programs == "" {
-		t.Skip("it needs other projects' programs, so it runs only with -programs")
-	}
-	need(t, 36, "extended resources through DRA")
-	s := begin(t)
-	s.kubectl("apply", "--server-side", "--filename", filepath.Join(*programs, "crds"))
-	s.kubectl("wait", "--for=condition=Established", "--all", "crds")
-	return s
-}
-
-// beside runs a script beside the control plane until the test ends, with the programs on its path.
-func (s scenario) beside(script string, args ...string) {
-	s.t.Helper()
-	log, err := os.Create(filepath.Join(s.t.TempDir(), "log"))
-	require.NoError(s.t, err)
-	cmd := node.Lab.Command(context.Background(), append([]string{"unshare", "--mount", "sh", "-ec", `export PATH=$0:$PATH KUBECONFIG=` + adminConfig + "; " + script, *programs}, args...)...)
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Setpgid: true}
-	require.NoError(s.t, cmd.Start())
-	s.t.Cleanup(func() {
-		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
-		_, _ = cmd.Wait(), log.Close()
-		if text, _ := os.ReadFile(log.Name()); s.t.Failed() {
-			s.t.Logf("%s", text[max(0, len(text)-5000):])
-		}
-	})
-}
 
 // Kueue runs without its webhooks, so each job is created suspended, as they would have it.
 func TestKueueAdmitsQueuesAndPreemptsInBothModes(t *testing.T) {
@@ -162,7 +126,7 @@ func TestAutoscalerAndKubeStateMetricsSeeTheGPUsOnlyInDevicePluginMode(t *testin
 	s.beside(`POD_NAMESPACE=$1 KWOK_PROVIDER_MODE=local exec cluster-autoscaler --cloud-provider=kwok --kubeconfig=$KUBECONFIG --namespace=$1 --leader-elect=false --scan-interval=1s --scale-down-enabled=false`, s.namespace)
 	s.beside(`exec kube-state-metrics --kubeconfig=$KUBECONFIG --resources=nodes --host=127.0.0.1 --port=8080 --telemetry-port=18081`)
 	readyNodes := func(count int) {
-		s.shows(fmt.Sprintf(`registered:\n        total: 1\n        ready: %d\n`, count), "configmap", "cluster-autoscaler-status")
+		s.shows(fmt.Sprintf(`ready: %d\n        suspended: 0\n        total: 1\n`, count), "configmap", "cluster-autoscaler-status")
 	}
 	readyNodes(0)
 

@@ -137,14 +137,16 @@ func TestKernelHoldsAShareFromItsStartAndAgainAfterAnOutage(t *testing.T) {
 	if controllers, _ := node.Output(t.Context(), "cat", "/sys/fs/cgroup/cgroup.controllers"); !slices.Contains(strings.Fields(controllers), "misc") {
 		t.Skip("it needs cgroup v2 with the misc controller, as a guest has")
 	}
-	const version = "615.71.09"
 	s := begin(t)
 	s.undo(reinstall)
-	s.reloadAtEnd()
 	kernel, files := s.useGPUs("A100-80GB:1"), node.NodePath(lab.DriverHome)
-	kernel.Version = version
-	require.NoError(t, errors.Join(os.RemoveAll(files+"/usr"), sim.InstallFiles(t.Context(), files, version), kernel.Load()))
-	s.undo(func(context.Context) error { return os.RemoveAll(files + "/usr") })
+	install := func(ctx context.Context, version string) error {
+		kernel.Version = version
+		return errors.Join(os.RemoveAll(files+"/usr"), sim.InstallFiles(ctx, files, version), kernel.Load())
+	}
+	was := kernel.Version
+	s.undo(func(ctx context.Context) error { return install(ctx, was) })
+	require.NoError(t, install(t.Context(), "615.71.09"))
 	s.upgrade("--wait", "--set", "shares=memory")
 	s.enforcedBy(kernel.GPUs[0], "kernel")
 	s.template("share", shareOf("1Gi"))
