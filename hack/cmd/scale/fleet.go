@@ -113,7 +113,7 @@ func (f *fleet) start(ctx context.Context) error {
 	var starts errgroup.Group
 	for _, node := range f.nodes {
 		starts.Go(func() error {
-			return node.Start(context.WithoutCancel(ctx), f.driver, "--daemon-set="+lab.Namespace+"/gpugraft")
+			return node.Start(context.WithoutCancel(ctx), f.driver, "--node-labels", "--daemon-set="+lab.Namespace+"/gpugraft")
 		})
 		deadline.Sleep(ctx, launchInterval)
 	}

@@ -95,7 +95,7 @@ func (c *Cluster) writeKubeconfig(ctx context.Context, node *corev1.Node, server
 }
 
 func onNode(node string) metav1.ListOptions {
-	return metav1.ListOptions{FieldSelector: resourceapi.ResourceSliceSelectorNodeName + "=" + node}
+	return metav1.ListOptions{FieldSelector: resourceapi.ResourceSliceSelectorNodeName + "=" + node + "," + resourceapi.ResourceSliceSelectorDriver + "=" + Driver}
 }
 
 // Pool waits until a node's pool is complete, and returns its slices.

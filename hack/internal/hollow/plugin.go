@@ -40,12 +40,22 @@ func Register(ctx context.Context, process *Process, registry string) (*Plugin, 
 	return p, errors.Join(err, process.Exited())
 }
 
+// register tries each socket, since a node with MIG has a second one for its monitors.
 func (p *Plugin) register(ctx context.Context, registry string) error {
 	sockets, _ := filepath.Glob(filepath.Join(registry, "*.sock"))
-	if len(sockets) != 1 {
-		return fmt.Errorf("%s has %d sockets", registry, len(sockets))
+	err := fmt.Errorf("%s has no socket of %s", registry, Driver)
+	for _, socket := range sockets {
+		failure := p.registerAt(ctx, socket)
+		if failure == nil {
+			return nil
+		}
+		err = errors.Join(err, failure)
 	}
-	connection, err := Dial(sockets[0])
+	return err
+}
+
+func (p *Plugin) registerAt(ctx context.Context, socket string) error {
+	connection, err := Dial(socket)
 	if err != nil {
 		return err
 	}
@@ -54,6 +64,9 @@ func (p *Plugin) register(ctx context.Context, registry string) error {
 	info, err := registration.GetInfo(ctx, &registerapi.InfoRequest{})
 	if err != nil {
 		return err
+	}
+	if info.GetName() != Driver {
+		return fmt.Errorf("%s belongs to %s", socket, info.GetName())
 	}
 	if _, err := registration.NotifyRegistrationStatus(ctx, &registerapi.RegistrationStatus{PluginRegistered: true}); err != nil {
 		return err
