@@ -72,7 +72,7 @@ func testDaemon(t *testing.T, root nvidia.Root) {
 	assert.Equal(t, noDevice, n.connectWith("CUDA_MPS_PIPE_DIRECTORY=", "limited", 1000))
 
 	// A daemon that is frozen serves no client, whatever its status says. It outlives the connections that were given up.
-	require.NoError(t, syscall.Kill(n.pid("limited"), syscall.SIGSTOP))
+	n.freeze(n.pid("limited"))
 	n.eventually(func() bool { return errors.Is(n.Check("limited"), os.ErrDeadlineExceeded) })
 	require.NoError(t, syscall.Kill(n.pid("limited"), syscall.SIGCONT))
 	n.eventually(func() bool { return n.Check("limited") == nil })

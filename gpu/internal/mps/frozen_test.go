@@ -1,11 +1,14 @@
 package mps
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -36,7 +39,7 @@ func testFrozenSupervisor(t *testing.T, root nvidia.Root) {
 	staged.eventually(func() bool { return isLocked(f.limitsLockPath()) })
 	require.NoError(t, f.Start(t.Context(), "first", order))
 
-	require.NoError(t, supervisor.Process.Signal(syscall.SIGSTOP))
+	staged.freeze(supervisor.Process.Pid)
 	require.ErrorIs(t, f.Start(t.Context(), "second", order), ErrFrozenSupervisor)
 	require.NoError(t, f.Stop(t.Context(), "second"))
 	require.NoError(t, f.Check("first"), "a daemon that runs needs no supervisor")
@@ -48,12 +51,24 @@ func testFrozenSupervisor(t *testing.T, root nvidia.Root) {
 	require.NoError(t, supervisor.Process.Signal(syscall.SIGCONT))
 	staged.eventually(func() bool { return f.Check("first") == nil })
 
-	require.NoError(t, supervisor.Process.Signal(syscall.SIGSTOP))
+	staged.freeze(supervisor.Process.Pid)
 	require.ErrorIs(t, f.Stop(t.Context(), "first"), ErrFrozenSupervisor)
 	require.NoError(t, supervisor.Process.Signal(syscall.SIGCONT))
 	staged.eventually(func() bool { homes, _ := os.ReadDir(f.home("")); return len(homes) == 0 })
 	assert.NoError(t, supervisor.Process.Kill())
 	_ = supervisor.Wait()
+}
+
+// freeze waits until each thread of a process has stopped. On a busy machine some run on for a while after the signal.
+func (n *node) freeze(pid int) {
+	require.NoError(n.t, syscall.Kill(pid, syscall.SIGSTOP))
+	n.eventually(func() bool {
+		threads, _ := filepath.Glob(fmt.Sprint("/proc/", pid, "/task/*/status"))
+		return len(threads) > 0 && !slices.ContainsFunc(threads, func(path string) bool {
+			text, _ := os.ReadFile(path)
+			return !bytes.Contains(text, []byte("State:\tT"))
+		})
+	})
 }
 
 // listenerOf returns the process that has a daemon's socket.
