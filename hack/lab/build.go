@@ -167,16 +167,19 @@ func (l *Lab) addProgram(ctx context.Context, tree image.Tree, name string) erro
 
 // Workload returns the files of WorkloadImage.
 func (l *Lab) Workload(ctx context.Context) (image.Tree, error) {
-	cudaCheck, err := l.compile(ctx, "cuda-check", "-fPIC", "-L"+l.path("driver", sim.LibraryDir()), "-l:libcuda.so.1")
+	cuda := []string{"-fPIC", "-L" + l.path("driver", sim.LibraryDir()), "-l:libcuda.so.1"}
+	cudaCheck, cudaErr := l.compile(ctx, "cuda-check", cuda...)
+	fabricCheck, err := l.compile(ctx, "fabric-check", cuda...)
 	tree := image.Tree{
 		"bin":        {Link: "usr/bin"},
 		"tmp":        {Dir: true, Mode: 0o1777},
 		"etc/passwd": {Data: []byte("root:x:0:0::/:/bin/sh\n"), Mode: 0o644},
 	}
-	return tree, errors.Join(err,
+	return tree, errors.Join(cudaErr, err,
 		addBusybox(ctx, tree),
 		l.addProgram(ctx, tree, "dlopen-check"),
 		tree.AddFile("usr/bin/cuda-check", cudaCheck, 0o755),
+		tree.AddFile("usr/bin/fabric-check", fabricCheck, 0o755),
 		tree.AddFile("usr/bin/gpu-report", l.path("workload/gpu-report.sh"), 0o755),
 		tree.AddNVMLNeeds(ctx, "gcc"),
 	)

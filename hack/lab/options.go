@@ -5,12 +5,15 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"time"
 )
 
 // Options are those of `hack/lab.sh up`.
 type Options struct {
 	GPUs, Runtime, Kubernetes string
+	// DriverVersion, unless empty, is that of the simulated driver.
+	DriverVersion             string
 	Crun, Toolkit, DriverRoot string
 	BinDirs, Set              []string
 	NoInstall                 bool
@@ -24,6 +27,9 @@ type Options struct {
 func (o *Options) normalize() error {
 	if _, ok := runtimes[o.Runtime]; !ok {
 		return fmt.Errorf("--runtime must be containerd or crio, not %q", o.Runtime)
+	}
+	if !regexp.MustCompile(`^(\d{3}(\.\d{1,3}){1,2})?$`).MatchString(o.DriverVersion) {
+		return fmt.Errorf("--driver-version must be such as 580.82, not %q", o.DriverVersion)
 	}
 	flags := map[*string]string{&o.DriverRoot: "--driver-root", &o.Crun: "--crun", &o.Toolkit: "--toolkit"}
 	for i := range o.BinDirs {

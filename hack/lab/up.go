@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,7 +63,7 @@ func newKernel(root string, opts Options) (*sim.Kernel, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--gpus: %w", err)
 	}
-	kernel.DestroyDelay = destroyDelay
+	kernel.DestroyDelay, kernel.Version = destroyDelay, cmp.Or(opts.DriverVersion, kernel.Version)
 	return kernel, nil
 }
 

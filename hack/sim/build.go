@@ -82,7 +82,7 @@ func (b builder) build(ctx context.Context) error {
 	if err := b.gcc(ctx, append([]string{"-c"}, units...)...); err != nil {
 		return err
 	}
-	if err := b.run(ctx, "ar", "rcs", shared, "state.o", "fault.o", "card.o", "context.o", "procfs.o", "partition.o", "access.o", "mps.o"); err != nil {
+	if err := b.run(ctx, "ar", "rcs", shared, "state.o", "fault.o", "card.o", "context.o", "procfs.o", "partition.o", "access.o", "mps.o", "imex.o"); err != nil {
 		return err
 	}
 	for stem := range libraries {
@@ -91,7 +91,7 @@ func (b builder) build(ctx context.Context) error {
 		case "libnvidia-ml":
 			err = b.linkNVML(ctx, nil)
 		case "libcuda":
-			err = b.linkLibrary(ctx, stem, "cuda.o", shared, "-Wl,--version-script=cuda-symbols", "-l:libdl.so.2")
+			err = b.linkLibrary(ctx, stem, "cuda.o", "cuda-fabric.o", shared, "-Wl,--version-script=cuda-symbols", "-l:libdl.so.2")
 		default:
 			err = b.linkLibrary(ctx, stem)
 		}
@@ -103,6 +103,8 @@ func (b builder) build(ctx context.Context) error {
 		b.gcc(ctx, "-o", "usr/bin/nvidia-smi", "nvidia-smi.o", shared, "-L"+LibraryDir(), "-l:libnvidia-ml.so.1"),
 		b.gcc(ctx, "-o", "usr/bin/nvidia-cuda-mps-control", "mps-control.o", "mps-daemon.o", shared),
 		b.gcc(ctx, "-o", "usr/bin/nvidia-cuda-mps-server", "mps-server.o", shared),
+		b.gcc(ctx, "-o", "usr/bin/nvidia-imex", "imex-daemon.o", shared, "-pthread"),
+		b.gcc(ctx, "-o", "usr/bin/nvidia-imex-ctl", "imex-control.o", shared),
 		b.gcc(ctx, "-o", adminProgram, "admin.o", "nvml-errors.o", shared),
 	)
 }

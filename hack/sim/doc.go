@@ -1,7 +1,7 @@
 // Package sim is a simulated NVIDIA driver: the libraries and programs of a
 // driver root, the module's files in /proc and /sys, and a libnvidia-ml.so.1
 // that go-nvml loads like the real one. It has MIG, settings, processes, health
-// events, NVLink and an MPS daemon. Its libcuda.so.1 runs only the self-test.
+// events, NVLink, and the daemons of MPS and IMEX. Its libcuda.so.1 runs only the self-test.
 //
 // MIG mode: An A100 only notes the mode as pending, and its activation status is RESET_REQUIRED. An
 // H100 switches at once. The call answers IN_USE while there are instances; with processes it
@@ -31,6 +31,12 @@
 // bypasses it fails with 46 in EXCLUSIVE_PROCESS mode. An allocation past the limit fails. See
 // Daemons.
 //
+// IMEX: The daemon follows NVIDIA's guide, and has never been compared with the real one. A node can have
+// one, of the module's version. It reads its config and its nodes file at its start, takes host names from
+// 570.158.01, and resolves them anew on SIGUSR1, unless it has had one within 5 s. An import goes to the
+// exporter's daemon over TCP, and fails unless both have the same nodes file and clique, and both processes
+// the same lowest channel. A restart of either daemon ends it. There is no quorum and no encryption.
+//
 // NVML holds every card that it can open, and the module cannot be unloaded while NVML or CUDA is
 // open. No kernel driver stands behind the device nodes, so opening one gives ENXIO if the device
 // cgroup allows it, and EPERM if not. nvidia-smi lists the GPUs that give ENXIO. On a machine with an
@@ -51,6 +57,7 @@
 //	contexts/N.SERIAL       struct context, locked by its process
 //	faults/FUNCTION[.gpuN]  delay_ms, crash, error (a return code), times, after
 //	daemons/ID              an MPS daemon, which locks ID.lock while it lives
+//	imex/                   locked by the IMEX daemon, which has a socket there for CUDA
 //	handles                 locked by each process that has the driver open
 //	opened                  byte N is locked by each process that has card N open
 //

@@ -24,6 +24,11 @@ const (
 	StateVariable = "NVIDIA_SIM_STATE"
 	// DefaultVersion is the driver version that a new Kernel has loaded.
 	DefaultVersion = "550.163.01"
+	// IMEXVersion is one whose IMEX daemon takes host names.
+	IMEXVersion = "580.82"
+
+	// imexMinor follows those of MIG for 32 GPUs, as in the real module.
+	imexMinor = 4323
 )
 
 // Kernel is the simulated kernel module. Change its fields, then call Load.
@@ -36,6 +41,8 @@ type Kernel struct {
 	ExtraMajor int
 	// CapsMajor serves MIG's capability nodes.
 	CapsMajor int
+	// ChannelMajor serves the IMEX channels, of which there are Channels.
+	ChannelMajor, Channels int
 	// SwitchMovesMinor gives a card another minor whenever its MIG mode is switched.
 	SwitchMovesMinor bool
 	// DestroyDelay is how long destroying a GPU instance takes. Creating one takes a quarter of it.
@@ -58,7 +65,10 @@ func NewKernel(root, spec string) (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Kernel{Root: root, Version: DefaultVersion, Major: majors[0], UVMMajor: majors[1], ExtraMajor: majors[3], CapsMajor: majors[4], BootID: newBootID(), GPUs: gpus}, nil
+	return &Kernel{
+		Root: root, Version: DefaultVersion, Major: majors[0], UVMMajor: majors[1], ExtraMajor: majors[3], CapsMajor: majors[4], ChannelMajor: majors[5], Channels: 2048,
+		BootID: newBootID(), GPUs: gpus,
+	}, nil
 }
 
 // OpenKernel returns the module that was last loaded under root.
@@ -91,7 +101,7 @@ func freeMajors() ([]int, error) {
 			free = append(free, major)
 		}
 	}
-	if len(free) < 5 {
+	if len(free) < 7 {
 		return nil, errors.New("this machine has too few free device numbers for the simulated driver")
 	}
 	return free, nil
@@ -103,7 +113,7 @@ func newBootID() string {
 	return fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
 }
 
-// Renumber does what a reboot may: a new boot ID, another major for UVM, and
+// Renumber does what a reboot may: a new boot ID, other majors for UVM and IMEX, and
 // another minor for each card. Call Load afterwards.
 func (k *Kernel) Renumber() error {
 	majors, err := freeMajors()
@@ -112,9 +122,9 @@ func (k *Kernel) Renumber() error {
 	}
 	k.BootID = newBootID()
 	if k.UVMMajor == majors[1] {
-		k.UVMMajor = majors[2]
+		k.UVMMajor, k.ChannelMajor = majors[2], majors[6]
 	} else {
-		k.UVMMajor = majors[1]
+		k.UVMMajor, k.ChannelMajor = majors[1], majors[5]
 	}
 	for i := range k.GPUs {
 		k.GPUs[i].Minor = (k.GPUs[i].Minor + 1) % len(k.GPUs)
@@ -152,7 +162,13 @@ func (k *Kernel) Update() error {
 	if k.UVMMajor != 0 {
 		modules += fmt.Sprintf("%d nvidia-uvm\n", k.UVMMajor)
 	}
+	if k.Channels != 0 {
+		modules += fmt.Sprintf("%d nvidia-caps-imex-channels\n", k.ChannelMajor)
+	}
 	files := map[string]string{
+		"proc/driver/nvidia/params":                        fmt.Sprintf("ModifyDeviceFiles: 1\nDeviceFileMode: 438\nImexChannelCount: %d\nCreateImexChannel0: 0\n", k.Channels),
+		"proc/driver/nvidia/capabilities/fabric-imex-mgmt": fmt.Sprintf("DeviceFileMinor: %d\nDeviceFileMode: 256\nDeviceFileModify: 1\n", imexMinor),
+		"state/imex/":                    "",
 		"kernel.json":                    string(description),
 		"proc/devices":                   procDevices(modules),
 		"proc/sys/kernel/random/boot_id": k.BootID + "\n",
@@ -194,6 +210,7 @@ func (k *Kernel) writeState() error {
 		err = errors.Join(err, k.replace(fmt.Sprint("gpu", i), gpu.describe()))
 	}
 	driver := fmt.Sprintf("version=%s\ncuda=12040\nmajor=%d\ncaps_major=%d\ngpus=%d\ndestroy_ms=%d\n", k.Version, k.Major, k.CapsMajor, len(k.GPUs), k.DestroyDelay.Milliseconds())
+	driver += fmt.Sprintf("imex_major=%d\nimex_channels=%d\nimex_minor=%d\n", k.ChannelMajor, k.Channels, imexMinor)
 	if k.SwitchMovesMinor {
 		driver += "switch_moves_minor=1\n"
 	}

@@ -43,7 +43,12 @@ type GPU struct {
 	Fabric FabricState
 	// FabricError is the return code that a completed attempt has ended with.
 	FabricError int
+	// Clique, unless empty, is CLUSTER_UUID.CLIQUE_ID of a fabric that spans nodes.
+	Clique string
 }
+
+// Clique is that of the cards with +CLIQUE, on every node.
+const Clique = "7c1a5e0b-93d4-4f6a-8b2e-5d90c3f1a647.32766"
 
 // FabricState is NVML's enum.
 type FabricState int
@@ -111,8 +116,10 @@ func parseCard(text string) (card GPU, bridged bool, err error) {
 			bridged = true
 		case option == "NVSWITCH":
 			card.NVSwitch, card.Fabric = true, FabricCompleted
+		case option == "CLIQUE" && model.Architecture >= hopper:
+			card.NVSwitch, card.Fabric, card.Clique = true, FabricCompleted, Clique
 		default:
-			return GPU{}, false, fmt.Errorf("%s cannot have +%s: the options are +BRIDGE, +NVSWITCH and, on a model that has it, +MIG", words[0], option)
+			return GPU{}, false, fmt.Errorf("%s cannot have +%s: the options are +BRIDGE, +NVSWITCH and, on a model that has them, +MIG and +CLIQUE", words[0], option)
 		}
 	}
 	return card, bridged, nil
@@ -139,6 +146,9 @@ func (g GPU) describeLinks() string {
 	}
 	if g.Architecture >= hopper {
 		lines = append(lines, fmt.Sprintf("fabric=%d\nfabric_status=%d\n", g.Fabric, g.FabricError))
+	}
+	if g.Clique != "" {
+		lines = append(lines, "clique="+g.Clique+"\n")
 	}
 	return strings.Join(lines, "")
 }

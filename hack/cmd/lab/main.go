@@ -44,7 +44,8 @@ func run() error {
 		Use: "up", Short: "Build what is missing, start the cluster and install the chart", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return l.Up(cmd.Context(), opts) },
 	}
-	up.Flags().StringVar(&opts.GPUs, "gpus", "H100:8", "MODEL:COUNT, or several with commas; the models are A100, A100-80GB, H100 and L4, and take +MIG, +BRIDGE and +NVSWITCH")
+	up.Flags().StringVar(&opts.GPUs, "gpus", "H100:8", "MODEL:COUNT, or several with commas; the models are A100, A100-80GB, H100 and L4, and take +MIG, +BRIDGE, +NVSWITCH and +CLIQUE")
+	up.Flags().StringVar(&opts.DriverVersion, "driver-version", "", "version of the simulated NVIDIA driver, such as 580.82")
 	up.Flags().StringVar(&opts.Runtime, "runtime", "containerd", "containerd, or crio with crio and pinns in --bin-dir")
 	up.Flags().StringVar(&opts.Kubernetes, "kubernetes", "", "1.30, or 1.32 to 1.36, in place of the pinned release; up to 1.34 it needs micromamba")
 	up.Flags().StringArrayVar(&opts.BinDirs, "bin-dir", nil, "folder with Kubernetes or runtime programs to use in place of the pinned ones")

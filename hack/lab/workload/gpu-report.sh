@@ -11,7 +11,7 @@ gpus=$(nvidia-smi -L 2>/dev/null | awk '
 	$1 == "MIG" { parent = ""; print uuid; next }
 	{ if (parent != "") print parent; parent = uuid }
 	END { if (parent != "") print parent }' | list)
-nodes=$(stat -c '%n %t %T' /dev/nvidia* /dev/nvidia-caps/* /dev/dri/* /dev/gdrdrv 2>/dev/null | while read -r name major minor; do
+nodes=$(stat -c '%n %t %T' /dev/nvidia* /dev/nvidia-caps*/* /dev/dri/* /dev/gdrdrv 2>/dev/null | while read -r name major minor; do
 	[ -d "$name" ] || echo "$name $((0x$major)):$((0x$minor))"
 done | list)
 mounts=$(awk '$4 ~ /\/gpugraft\/driver\// || $4 == "/pipe" || $4 == "/shm" { print $5 }' /proc/self/mountinfo | list)

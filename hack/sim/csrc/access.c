@@ -20,12 +20,25 @@ static int may_open(const char *path, const char *major_key, unsigned minor, int
 	return is_ours(path, major_key, minor) && open(path, mode | O_CLOEXEC) < 0 && errno == ENXIO;
 }
 
-static int has_capability(unsigned minor)
+int has_capability(unsigned minor)
 {
 	char path[64];
 
 	snprintf(path, sizeof path, "/dev/nvidia-caps/nvidia-cap%u", minor);
 	return may_open(path, "caps_major", minor, O_RDONLY);
+}
+
+/* lowest_channel returns -1 if the caller can open none. */
+int lowest_channel(void)
+{
+	char path[64];
+
+	for (int channel = 0, count = number("driver", "imex_channels", 0); channel < count; channel++) {
+		snprintf(path, sizeof path, "/dev/nvidia-caps-imex-channels/channel%d", channel);
+		if (may_open(path, "imex_major", channel, O_RDONLY))
+			return channel;
+	}
+	return -1;
 }
 
 int is_privileged(void)

@@ -2,6 +2,7 @@
  * A simulated libcuda.so.1. It has the calls of the self-test, and sees the GPUs
  * that NVML would. It compiles nothing: every kernel is taken for the self-test's.
  */
+#include "imex.h"
 #include "mps.h"
 
 #include <dlfcn.h>
@@ -313,7 +314,7 @@ int cuLaunchKernel(void *function, unsigned gx, unsigned gy, unsigned gz, unsign
 int cuCtxSynchronize(void)
 {
 	IN_CONTEXT();
-	return 0;
+	return check_imports();
 }
 
 int cuMemcpyDtoH_v2(void *host, unsigned long long memory, size_t size)

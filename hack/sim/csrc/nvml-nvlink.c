@@ -53,5 +53,11 @@ int nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t *info)
 {
 	ENTER(device, WHOLE_GPU);
 	*info = (nvmlGpuFabricInfo_t){.status = number(call.card.file, "fabric_status", 0), .state = number(call.card.file, "fabric", 0)};
+	char clique[UUID_SIZE], *next = clique;
+	if (!text(call.card.file, "clique", clique, sizeof clique))
+		return NVML_SUCCESS;
+	for (int i = 0; i < 16; i++, next += 2)
+		sscanf(next += *next == '-', "%2hhx", &info->clusterUuid[i]);
+	info->cliqueId = atoi(next + 1);
 	return NVML_SUCCESS;
 }

@@ -138,6 +138,8 @@ int destroy_ci(struct card *card, serial_t serial);
 void partition_uuid(const struct card *card, const struct compute_instance *ci, char uuid[UUID_SIZE]);
 
 /* access.c */
+int has_capability(unsigned minor);
+int lowest_channel(void);
 int is_privileged(void);
 int is_confined(void);
 int may_open_control(void);
