@@ -55,6 +55,11 @@ linters:
         claims-leader:
           files: ["${base-path}/claims/internal/**", "!**/claims/internal/leader/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/leader, desc: imports point down}]
+        claims-member:
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{member,controller}/**"]
+          deny:
+            - {pkg: github.com/gpugraft/gpugraft/claims/internal/member, desc: only the facade knows of compute domains' parts}
+            - {pkg: github.com/gpugraft/gpugraft/claims/internal/controller, desc: only the facade knows of compute domains' parts}
         claims-dra:
           files: ["${base-path}/claims/internal/**", "!**/claims/internal/leader/**", "!**/claims/internal/dra/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/dra, desc: imports point down}]
@@ -80,25 +85,25 @@ linters:
           files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/prepare, desc: imports point down}]
         claims-state:
-          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state}/**"]
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,member,controller,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/state, desc: imports point down}]
         claims-entitle:
-          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle}/**"]
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,member,controller,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/entitle, desc: imports point down}]
         claims-holders:
-          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle,holders}/**"]
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,member,controller,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle,holders}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/holders, desc: imports point down}]
         claims-hardware:
-          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle,holders,hardware}/**"]
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,member,controller,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle,holders,hardware}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/hardware, desc: imports point down}]
         claims-events:
-          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle,holders,hardware,events}/**"]
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,member,controller,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle,holders,hardware,events}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/events, desc: imports point down}]
         claims-node:
-          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle,holders,hardware,events,node}/**"]
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,member,controller,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle,holders,hardware,events,node}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/node, desc: imports point down}]
         claims-store:
-          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle,holders,hardware,events,node,store}/**"]
+          files: ["${base-path}/claims/internal/**", "!**/claims/internal/{leader,member,controller,dra,upkeep,repair,resolve,report,nodelabels,publish,prepare,state,entitle,holders,hardware,events,node,store}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/claims/internal/store, desc: imports point down}]
         gpu-feature:
           files: ["${base-path}/gpu/internal/**", "!**/gpu/internal/feature/**"]

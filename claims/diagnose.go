@@ -87,6 +87,7 @@ func (d *Diagnosis) ClusterChecks() []doctor.Check {
 	return append(d.apiChecks(),
 		doctor.Check{Name: "standbys", Needs: "api", Limit: breakage.Limit, IfStuck: stuckAPIServer, Run: d.checkStandbys},
 		doctor.Check{Name: "guard", Needs: "api", Limit: breakage.Limit, IfStuck: stuckAPIServer, Run: d.checkGuard},
+		doctor.Check{Name: "compute-domains", Needs: "api", Limit: breakage.Limit, IfStuck: stuckAPIServer, Run: d.checkDomains},
 		doctor.Check{Name: "workloads", Needs: "api", After: "extended-resources", Limit: breakage.Limit, IfStuck: stuckAPIServer, Run: d.checkWorkloads},
 	)
 }

@@ -23,9 +23,11 @@ import (
 	"github.com/gpugraft/gpugraft/claims/internal/hardware"
 	"github.com/gpugraft/gpugraft/claims/internal/holders"
 	"github.com/gpugraft/gpugraft/claims/internal/leader"
+	"github.com/gpugraft/gpugraft/claims/internal/member"
 	"github.com/gpugraft/gpugraft/claims/internal/node"
 	"github.com/gpugraft/gpugraft/claims/internal/nodelabels"
 	"github.com/gpugraft/gpugraft/claims/internal/pluginconfig"
+	"github.com/gpugraft/gpugraft/claims/internal/pods"
 	"github.com/gpugraft/gpugraft/claims/internal/prepare"
 	"github.com/gpugraft/gpugraft/claims/internal/publish"
 	"github.com/gpugraft/gpugraft/claims/internal/repair"
@@ -94,6 +96,7 @@ type Options struct {
 	ToolkitNamespaces []string
 	Offering          Offering
 	DevicePlugin      DevicePlugin
+	Domains           Domains
 	// NodeLabels gives the Node GPU Feature Discovery's labels. WritableRoot is where this process can write to the node's root, for Node Feature Discovery.
 	NodeLabels   bool
 	WritableRoot string
@@ -130,7 +133,8 @@ type Driver struct {
 	plugin   dra.Plugin
 	instance *leader.Instance
 	meter    *usage.Meter
-	// watchdog is nil with no enforcement.
+	// member is nil with no compute domains, and watchdog with no enforcement.
+	member   *member.Member
 	watchdog *usage.Watchdog
 }
 
@@ -142,21 +146,22 @@ func New(opts Options) (*Driver, error) {
 	}
 	settings.Enforced = opts.Enforcement.on()
 	var (
-		log, gpus = opts.Log, hardware.Of(opts.GPUs)
-		api       = allocation.NewClient(opts.Client, opts.DriverName)
-		holding   = holders.New()
-		sameName  = condition.New(nil)
-		d         = &Driver{store: store.New(opts.StateDir, opts.BootID), events: events.New(opts.Client, opts.NodeName), withheld: condition.New(nil)}
+		log, gpus     = opts.Log, hardware.Of(opts.GPUs)
+		api           = allocation.NewClient(opts.Client, opts.DriverName)
+		holding       = holders.New()
+		sameName      = condition.New(nil)
+		otherChannels = condition.New(nil)
+		d             = &Driver{store: store.New(opts.StateDir, opts.BootID), events: events.New(opts.Client, opts.NodeName), withheld: condition.New(nil)}
 	)
 	d.store.OnDamage = report.Damage(opts.Metrics, d.events, log)
-	entitlements, podsErr := entitle.New(entitle.Options{
+	entitlements, err := entitle.New(entitle.Options{
 		Client: opts.Client, Claims: api, Store: d.store, NodeName: opts.NodeName, KubeletDir: filepath.Join(opts.HostRoot, opts.KubeletDir), Shares: settings.Shares.Count, Log: log,
 		HostRoot: opts.HostRoot, Inventory: gpus.Inventory,
 	})
-	watch, err := node.NewWatch(opts.Client, opts.NodeName)
-	if err = errors.Join(podsErr, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
+	watch := node.NewWatch(opts.Client, opts.NodeName)
 	d.state = &state.State{Node: watch, Entitlements: entitlements, Holders: holding, GPUs: gpus, Store: d.store, MaxPause: opts.MaxPause, Excluded: settings.Excluded}
 	var (
 		devicePlugin *deviceplugin.Server
@@ -171,9 +176,16 @@ func New(opts Options) (*Driver, error) {
 		DevicePlugin: devicePlugin, Configs: configs,
 	})
 	d.statuses = report.NewStatusWriter(opts.ReportStatus && devicePlugin == nil, opts.Client, api, d.store, opts.NodeName, log)
+	var channels prepare.Channels
+	if opts.Domains.Namespace != "" {
+		if err := d.join(opts, otherChannels); err != nil {
+			return nil, err
+		}
+		channels = d.member
+	}
 	d.preparer = prepare.New(prepare.Options{
 		NodeName: opts.NodeName, HostRoot: opts.HostRoot, Claims: api, Store: d.store, GPUs: gpus, Holders: holding, Entitlements: entitlements, Withheld: d.withheld,
-		AllowedExtraDevices: opts.AllowedExtraDevices, Standing: d.slices.Standing, Prepared: d.statuses.Add, Log: log,
+		AllowedExtraDevices: opts.AllowedExtraDevices, Standing: d.slices.Standing, Channels: channels, Prepared: d.statuses.Add, Log: log,
 	})
 	d.resolver = &resolve.Resolver{
 		Entitlements: entitlements, Store: d.store, Node: watch, GPUs: gpus, Preparer: d.preparer, NodeName: opts.NodeName, HostRoot: opts.HostRoot,
@@ -192,7 +204,11 @@ func New(opts Options) (*Driver, error) {
 		State: d.state, Store: d.store, Preparer: d.preparer, Publisher: d.slices, Client: opts.Client, InstanceID: opts.InstanceID, Events: d.events, Log: log,
 	}
 	workers := []func(context.Context){
-		d.slices.Run, keeper.KeepHardware, keeper.KeepSupervisor, d.repairer.Run, d.history.Run, (&report.Warner{State: d.state, Events: d.events, Log: log}).Run,
+		d.slices.Run, keeper.KeepHardware, d.repairer.Run, d.history.Run, (&report.Warner{State: d.state, Events: d.events, Log: log}).Run,
+		keeper.Replacing(upkeep.Supervisor{Name: "MPS", Revision: pods.MPSRevision, Retire: func(_ context.Context, end func() error) error { return gpus.RetireSupervisor(end) }}),
+	}
+	if d.member != nil {
+		workers = append(workers, d.member.Run, d.member.Publish, keeper.Replacing(upkeep.Supervisor{Name: "IMEX", Revision: pods.IMEXRevision, Retire: d.member.Retire}))
 	}
 	workers = append(workers, d.measure(opts)...)
 	if devicePlugin != nil {
@@ -209,6 +225,7 @@ func New(opts Options) (*Driver, error) {
 	d.instance = leader.New(leader.Options{
 		Client: opts.Client, HostRoot: opts.HostRoot, KubeletDir: opts.KubeletDir, InstanceID: opts.InstanceID, DaemonSet: opts.DaemonSet, ReportHealth: opts.ReportHealth,
 		Plugin: d.plugin, DevicePlugin: devicePlugin, Publisher: d.slices, State: d.state, SameName: sameName, Workers: workers, Log: log,
+		OffersSlots: d.member != nil, OtherChannelDriver: otherChannels,
 	})
 	return d, nil
 }
@@ -308,4 +325,10 @@ func (d *Driver) NoticeTroubles() { d.history.Notice() }
 
 // Status joins the inventory, the store and the living containers. It needs
 // neither NVML nor the API server, and comes as far as it can even with an error.
-func (d *Driver) Status() (status.Node, error) { return d.view.Status() }
+func (d *Driver) Status() (status.Node, error) {
+	node, err := d.view.Status()
+	if d.member != nil {
+		node.IMEX = d.member.Status()
+	}
+	return node, err
+}

@@ -33,6 +33,6 @@ func TestClaimWithAMonitorIsPreparedUnderBothDriverNames(t *testing.T) {
 	c.addPod(newPod("exporter", "all"))
 	c.gets(containerOf("exporter", "main"), "gpu0", "gpu1")
 	assert.True(t, c.instance.NeedsMonitorPlugin())
-	_, monitors := c.store.HasClaims()
+	_, monitors, _ := c.store.HasClaims()
 	assert.True(t, monitors)
 }

@@ -24,16 +24,17 @@ type Diagnosis struct {
 	version atomic.Pointer[string]
 	files   atomic.Pointer[driverfiles.Files]
 	scratch atomic.Pointer[string]
+	trial   atomic.Pointer[Manager]
 }
 
-// NewDiagnosis does no I/O. StagingDir is where this process sees that folder.
+// NewDiagnosis does no I/O. StagingDir and RunDir are where this process sees those folders.
 func NewDiagnosis(opts Options) *Diagnosis {
 	return &Diagnosis{opts: opts, host: doctor.Host(opts.HostRoot)}
 }
 
 // Checks are to be run once, and followed by Close.
 func (d *Diagnosis) Checks() []doctor.Check {
-	return []doctor.Check{
+	checks := []doctor.Check{
 		{Name: "kernel-modules", IfStuck: stuckDriver, Run: d.checkModules},
 		{Name: "fabric-manager", IfStuck: stuckDriver, Run: d.checkFabricManager},
 		{Name: "driver-root", Needs: "kernel-modules", IfStuck: doctor.StuckDisk, Run: d.checkRoot},
@@ -41,6 +42,10 @@ func (d *Diagnosis) Checks() []doctor.Check {
 		// The scan's own limit comes first, so that its child is killed.
 		{Name: "nvml", Needs: "staging", Limit: d.opts.ProbeTimeout + 5*time.Second, IfStuck: stuckDriver, Run: d.checkNVML},
 	}
+	if d.opts.IMEX.Enabled {
+		checks = append(checks, doctor.Check{Name: "imex", Needs: "nvml", IfStuck: stuckDriver, Run: d.checkIMEX})
+	}
+	return checks
 }
 
 // Part has the kernel's files. Its command line is left out, as it may hold credentials.

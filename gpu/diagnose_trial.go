@@ -92,6 +92,7 @@ func (d *Diagnosis) checkNVML(ctx context.Context) doctor.Outcome {
 	if err := manager.Scan(ctx); err != nil {
 		return doctor.FailedWith(err, stuckDriver)
 	}
+	d.trial.Store(manager)
 	inventory, _ := manager.Inventory()
 	listed := inventory.Present()
 	var absent []string

@@ -4,16 +4,19 @@ import (
 	"cmp"
 	"context"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/gpugraft/gpugraft/gpu/internal/edits"
+	"github.com/gpugraft/gpugraft/gpu/internal/feature/channel"
 	"github.com/gpugraft/gpugraft/gpu/internal/feature/migmode"
 	"github.com/gpugraft/gpugraft/gpu/internal/feature/mpsdaemon"
 	"github.com/gpugraft/gpugraft/gpu/internal/feature/partition"
 	"github.com/gpugraft/gpugraft/gpu/internal/feature/setting"
 	"github.com/gpugraft/gpugraft/gpu/internal/health"
+	"github.com/gpugraft/gpugraft/gpu/internal/imex"
 	"github.com/gpugraft/gpugraft/gpu/internal/inventory"
 	"github.com/gpugraft/gpugraft/gpu/internal/journal"
 	"github.com/gpugraft/gpugraft/gpu/internal/probe"
@@ -55,6 +58,7 @@ type Options struct {
 	// SwitchMIGMode lets Prepare switch the cards that need no reset for that.
 	SwitchMIGMode bool
 	Health        HealthOptions
+	IMEX          IMEXOptions
 	Log           logrus.FieldLogger
 }
 
@@ -77,9 +81,10 @@ type HealthOptions struct {
 type Manager struct {
 	node       *inventory.Node
 	mps        *mpsdaemon.Feature
+	channels   *channel.Feature
 	reconciler *reconcile.Reconciler
 	edits      edits.Builder
-	// folders are those that the other instance and the MPS supervisor write to.
+	// folders are those that the other instance and the supervisors write to.
 	folders []string
 }
 
@@ -99,15 +104,20 @@ func NewManager(opts Options) *Manager {
 	})
 	builder := edits.Builder{Cards: node.Cards, HostRoot: opts.HostRoot, StagingDir: opts.StagingDir, Log: opts.Log}
 	m := &Manager{node: node, edits: builder, mps: mpsdaemon.New(opts.RunDir, builder)}
+	m.channels = &channel.Feature{Folder: imex.FolderIn(opts.RunDir), HostSocket: opts.IMEX.HostSocket, Edits: builder, Journal: changes}
 	// Features are applied in this order, and reverted in the opposite one.
 	m.reconciler = reconcile.New(node.Cards, changes,
 		&migmode.Feature{Node: node, Journal: changes, MaySwitch: opts.SwitchMIGMode, HostRoot: opts.HostRoot, Log: opts.Log},
 		partition.Feature{NVML: node.NVML, Journal: changes, Log: opts.Log},
 		setting.Feature{NVML: node.NVML, Journal: changes},
 		m.mps,
+		m.channels,
 	)
 	if opts.RunDir != "" {
 		m.folders = append(changes.Folders(), m.mps.Folders()...)
+	}
+	if opts.IMEX.Enabled && opts.RunDir != "" {
+		m.folders = append(m.folders, m.channels.Folder.Dir)
 	}
 	if opts.Health.Dir != "" {
 		m.folders = append(m.folders, opts.Health.Dir)
@@ -140,7 +150,7 @@ func (m *Manager) Inventory() (device.Inventory, error) { return m.node.Cards.In
 func (m *Manager) Changed() <-chan struct{} { return m.node.Cards.InventoryChanged }
 
 // OnChange calls subscriber, which must not block, whenever Inventory, Unwatched,
-// MPSTroubles or Collect may have a new outcome.
+// MPSTroubles, IMEX or Collect may have a new outcome.
 func (m *Manager) OnChange(subscriber func()) (stop func()) {
 	return m.node.Cards.Changes.OnChange(subscriber)
 }
@@ -222,10 +232,12 @@ func (m *Manager) Edits(uuids []string, container device.Container, options ...d
 }
 
 // Grant is Edits for prepared uses of any kind of device.
-func (m *Manager) Grant(uses []device.Use, container device.Container) (device.Edits, error) {
-	built, err := m.edits.Build(uses, container)
-	if err != nil {
-		return device.Edits{}, err
+func (m *Manager) Grant(uses []device.Use, container device.Container) (built device.Edits, err error) {
+	// A channel alone brings none of the driver's files. The container's GPUs may be another driver's.
+	if onCards := slices.DeleteFunc(slices.Clone(uses), device.Use.IsSlot); len(onCards) > 0 || len(uses) == 0 {
+		if built, err = m.edits.Build(onCards, container); err != nil {
+			return device.Edits{}, err
+		}
 	}
 	return m.reconciler.Edit(built, uses, container)
 }

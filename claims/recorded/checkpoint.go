@@ -32,6 +32,7 @@ func kubeletHasClaim(kubeletDir, driver, podUID string) bool {
 	return slices.ContainsFunc(data.ClaimInfoStateList, func(claim checkpointedClaim) bool {
 		_, used := claim.PodUIDs[podUID]
 		state, named := claim.DriverState[driver]
-		return used && named && !slices.ContainsFunc(state.Devices, func(d checkpointedDevice) bool { return device.IsForeign(d.DeviceName) })
+		return used && (named && !slices.ContainsFunc(state.Devices, func(d checkpointedDevice) bool { return device.IsForeign(d.DeviceName) }) ||
+			slices.ContainsFunc(claim.DriverState[device.ChannelDriver].Devices, func(d checkpointedDevice) bool { return device.IsSlot(d.DeviceName) }))
 	})
 }

@@ -1,4 +1,4 @@
-// Command gpugraft-helper is gpugraft's NVML process, its MPS supervisor and its standby, without
+// Command gpugraft-helper is gpugraft's NVML process, its supervisors and its standby, without
 // the memory that Kubernetes' types take. Only gpugraft starts it, with checked arguments.
 package main
 
@@ -30,7 +30,7 @@ func run(args []string) error {
 	switch {
 	case len(args) == 2 && args[0] == "nvml-probe":
 		return gpu.Probe(args[1], os.Stdout)
-	case len(args) == 4 && args[0] == "mps":
+	case len(args) == 4 && (args[0] == "mps" || args[0] == "imex"):
 		log, err := logging.SetUp(args[2], args[3])
 		if err != nil {
 			return err
@@ -38,6 +38,9 @@ func run(args []string) error {
 		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 		defer stop()
 		signal.Ignore(syscall.SIGPIPE) // When the runtime restarts, the pipe behind the log may break.
+		if args[0] == "imex" {
+			return gpu.SuperviseIMEX(ctx, args[1], log)
+		}
 		return gpu.SuperviseMPS(ctx, args[1], log)
 	case len(args) == 4 && args[0] == "standby":
 		var standby helper.Standby
@@ -49,5 +52,5 @@ func run(args []string) error {
 		defer stop()
 		return standby.Run(ctx, log)
 	}
-	return errors.New("the helper takes nvml-probe LIBRARY, mps RUN-DIR LOG-FORMAT LOG-LEVEL, or standby SETTINGS LOG-FORMAT LOG-LEVEL")
+	return errors.New("the helper takes nvml-probe LIBRARY, mps or imex RUN-DIR LOG-FORMAT LOG-LEVEL, or standby SETTINGS LOG-FORMAT LOG-LEVEL")
 }

@@ -15,10 +15,11 @@ func (o *auditOutput) record(e auditquery.Entry) error {
 	}
 	var devices, details []string
 	for _, a := range e.Devices {
+		title := a.Title()
 		if a.AdminAccess {
-			a.Device += "(admin)"
+			title += "(admin)"
 		}
-		devices = append(devices, a.Device)
+		devices = append(devices, title)
 	}
 	if e.Privileged {
 		devices = append(devices, "all(privileged)")
@@ -45,7 +46,7 @@ func (o *auditOutput) holding(h auditquery.Holding) error {
 	if o.json {
 		return o.object(json.Marshal(h))
 	}
-	return o.row(h.Node, cmp.Or(h.Device.Device, "all"), h.Device.UUID, string(h.Access), h.Pod.String(), h.Container.Name, o.time(h.From), o.time(h.Until), string(h.State))
+	return o.row(h.Node, cmp.Or(h.Device.Title(), "all"), h.Device.UUID, string(h.Access), h.Pod.String(), h.Container.Name, o.time(h.From), o.time(h.Until), string(h.State))
 }
 
 func (o *auditOutput) gap(g auditquery.Gap) error {

@@ -68,10 +68,11 @@ func newDoctorCommand() *cobra.Command {
 	f.register(&ofRun)
 	ofRun.Lookup("node-name").Usage = "name of this Node; the host's name if empty"
 	ofRun.Lookup("standby").Usage = "whether the driver has this flag"
+	ofRun.Lookup("compute-domains-namespace").Usage = "the driver's value of this flag"
 	ofRun.Lookup("block-toolkit").Usage = "whether the driver has this flag"
 	for _, name := range []string{
 		"mode", "node-name", "driver-name", "kubeconfig", "host-root", "driver-root", "state-dir", "kubelet-dir", "nri-socket", "cri-socket",
-		"audit-log", "run-dir", "standby", "block-toolkit", "nvml-timeout", "refused-runtime-handlers",
+		"audit-log", "run-dir", "standby", "block-toolkit", "nvml-timeout", "refused-runtime-handlers", "compute-domains-namespace", "imex-host-socket",
 	} {
 		flags.AddFlag(ofRun.Lookup(name))
 	}
@@ -147,7 +148,9 @@ func (f *doctorFlags) examineNode(ctx context.Context) (report doctor.Report, bu
 
 	seen := f.gpuFlags
 	seen.stateDir = stateDir
-	gpus := gpu.NewDiagnosis(seen.managerOptions(nil))
+	options := seen.managerOptions(nil)
+	options.RunDir, options.IMEX = host.Folder(f.runDir), f.imex()
+	gpus := gpu.NewDiagnosis(options)
 	runtime := nri.NewDiagnosis(nri.DiagnosisOptions{
 		Host: host, Socket: f.onNode(f.nriSocket), CRISockets: f.criSockets(), BlockToolkit: f.blockToolkit, RunDir: host.Folder(f.runDir), Standby: f.standby,
 	})

@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/pflag"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/gpugraft/gpugraft/claims"
 	"github.com/gpugraft/gpugraft/gpu"
@@ -45,6 +44,8 @@ type runFlags struct {
 	devicePlugin claims.DevicePlugin
 	nodeLabels   bool
 
+	domainsNamespace, imexHostSocket string
+
 	runDir, helper string
 	offering       claims.Offering
 	health         gpu.HealthOptions
@@ -72,6 +73,8 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.devicePlugin.DefaultConfig, "device-plugin-default-config", "", "which of those is for a Node with no label nvidia.com/device-plugin.config")
 	flags.StringVar(&f.devicePlugin.MIGStrategy, "mig-strategy", "", "none, single or mixed, for a config that has none; if empty, mixed wherever a GPU is in MIG mode")
 	flags.BoolVar(&f.nodeLabels, "node-labels", false, "give the Node the labels of GPU Feature Discovery")
+	flags.StringVar(&f.domainsNamespace, "compute-domains-namespace", "", "serve ComputeDomains, with the controller that runs in this namespace")
+	flags.StringVar(&f.imexHostSocket, "imex-host-socket", "", "the node's path of the command socket of its own nvidia-imex service; if empty, gpugraft runs the daemon")
 
 	f.gpuFlags.register(flags)
 	flags.DurationVar(&f.scanInterval, "nvml-scan-interval", gpu.DefaultScanInterval, "time between looks at the GPUs while the kernel's files show no change; at least 1s")
@@ -114,12 +117,13 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 }
 
 func (f *runFlags) validate() error {
-	isName := func(name string) bool { return len(validation.IsDNS1123Subdomain(name)) == 0 }
 	_, extrasErr := parseExtras("--allowed-extra-devices", f.allowedExtraDevices)
 	setNamespace, setName, _ := strings.Cut(f.daemonSet, "/")
 	_, handlersErr := regexp.Compile(f.refusedHandlers)
 	return errors.Join(f.gpuFlags.validate(), extrasErr, f.offering.Validate(), f.devicePlugin.Validate(), claims.Enforcement(f.enforcement).Validate(),
 		check(f.mode == doctor.DRAMode || f.mode == doctor.DevicePluginMode, "--mode must be dra or device-plugin, not %q", f.mode),
+		check(f.domainsNamespace == "" || isName(f.domainsNamespace), "--compute-domains-namespace must be the name of a namespace, not %q", f.domainsNamespace),
+		check(f.imexHostSocket == "" || filepath.IsAbs(f.imexHostSocket), "--imex-host-socket must be an absolute path with no scheme, not %q", f.imexHostSocket),
 		check(filepath.IsAbs(f.runDir), "--run-dir must be an absolute path, not %q", f.runDir),
 		check(f.health.QuietTime >= 0, "--health-quiet-time must not be negative, as %s is", f.health.QuietTime.String()),
 		check(f.maxPause >= 0, "--health-max-pause must not be negative, as %s is", f.maxPause.String()),
@@ -148,6 +152,10 @@ func (f *runFlags) handlers() *regexp.Regexp {
 	return regexp.MustCompile(f.refusedHandlers)
 }
 
+func (f *runFlags) imex() gpu.IMEXOptions {
+	return gpu.IMEXOptions{Enabled: f.domainsNamespace != "", HostSocket: withoutVarRun(f.imexHostSocket)}
+}
+
 // standbyDir is empty where there is no standby.
 func (f *runFlags) standbyDir() string {
 	if !f.standby {
@@ -171,11 +179,15 @@ func (f *runFlags) criSockets() []string {
 
 // onNode returns where this process sees a socket of the node.
 func (f *runFlags) onNode(socket string) string {
-	// /var/run is an absolute link to /run, which would lead out of the host root.
-	if rest, ok := strings.CutPrefix(socket, "/var/run/"); ok {
-		socket = "/run/" + rest
+	return filepath.Join(f.hostRoot, withoutVarRun(socket))
+}
+
+// withoutVarRun avoids an absolute link to /run, which would lead out of the host root.
+func withoutVarRun(path string) string {
+	if rest, ok := strings.CutPrefix(path, "/var/run/"); ok {
+		return "/run/" + rest
 	}
-	return filepath.Join(f.hostRoot, socket)
+	return path
 }
 
 // applyEnvironment gives each flag that is not on the command line the value

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/gpugraft/gpugraft/gpu"
 	"github.com/gpugraft/gpugraft/internal/device"
@@ -16,8 +17,8 @@ import (
 const (
 	defaultStateDir = "/var/lib/gpugraft"
 	defaultRunDir   = "/run/gpugraft"
-	runDirUsage     = "folder on a tmpfs for the journal of changes to GPUs, and for MPS; the same path here and on the node"
-	helperUsage     = "path of gpugraft-helper, which runs NVML, the MPS supervisor and the standby in less memory than this program; the image sets it"
+	runDirUsage     = "folder on a tmpfs for the journal of changes to GPUs, and for MPS and IMEX; the same path here and on the node"
+	helperUsage     = "path of gpugraft-helper, which runs NVML, the supervisors and the standby in less memory than this program; the image sets it"
 )
 
 // gpuFlags are the settings of every command that looks at the NVIDIA driver.
@@ -42,6 +43,8 @@ func check(ok bool, format, value string) error {
 	}
 	return fmt.Errorf(format, value)
 }
+
+func isName(name string) bool { return len(validation.IsDNS1123Subdomain(name)) == 0 }
 
 func (f *gpuFlags) validate() error {
 	return errors.Join(

@@ -55,7 +55,9 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newRunCommand(),
 		newStandbyCommand(),
-		newMPSCommand(),
+		newSupervisorCommand("mps", "Run the MPS daemons that this node's driver asks for", gpu.SuperviseMPS),
+		newSupervisorCommand("imex", "Run the IMEX daemon that this node's driver asks for", gpu.SuperviseIMEX),
+		newControllerCommand(),
 		newStatusCommand(),
 		newTopCommand(),
 		newDoctorCommand(),

@@ -17,9 +17,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/gpugraft/gpugraft/claims"
+	"github.com/gpugraft/gpugraft/gpu"
 	"github.com/gpugraft/gpugraft/internal/audit"
 	"github.com/gpugraft/gpugraft/nri"
 )
@@ -96,8 +98,9 @@ func valueRows(t *testing.T) (rows [][]string) {
 // metricRows asks each part for the metrics that it registers.
 func metricRows(t *testing.T) (rows [][]string) {
 	registry := prometheus.NewRegistry()
-	_, err := claims.New(claims.Options{Client: &kubernetes.Clientset{}, Metrics: registry, Enforcement: claims.ReportExcess})
+	_, err := claims.New(claims.Options{Client: &kubernetes.Clientset{}, Metrics: registry, Enforcement: claims.ReportExcess, GPUs: &gpu.Manager{}, Domains: claims.Domains{Namespace: "gpugraft"}})
 	require.NoError(t, err)
+	claims.NewController(claims.ControllerOptions{Client: &kubernetes.Clientset{}, Dynamic: dynamic.New(nil), Metrics: registry})
 	nri.New(nri.Options{Audit: &audit.Log{}, Metrics: registry, StandbyDir: t.TempDir()})
 	publicHandler(registry, func() error { return nil })
 	descriptions := make(chan *prometheus.Desc, 100)

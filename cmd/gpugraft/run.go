@@ -129,7 +129,7 @@ func publicHandler(metrics *prometheus.Registry, ready func() error) http.Handle
 func newManager(flags *runFlags, log *logrus.Logger, driver **claims.Driver) *gpu.Manager {
 	opts := flags.managerOptions(log)
 	opts.ScanInterval, opts.RunDir, opts.SwitchMIGMode = flags.scanInterval, flags.runDir, flags.offering.SwitchMIGMode
-	opts.Recorded = flags.standby
+	opts.Recorded, opts.IMEX = flags.standby, flags.imex()
 	opts.Paused, opts.Idle = func() bool { return (*driver).InMaintenance() }, func() bool { return (*driver).Idle() }
 	opts.ProbeCommand[0] = cmp.Or(flags.helper, opts.ProbeCommand[0])
 	opts.Health = flags.health
@@ -191,6 +191,7 @@ func newDriver(flags *runFlags, gpus *gpu.Manager, auditLog *audit.Log, log *log
 
 		ExtendedResourceName: flags.extendedResource,
 		DevicePlugin:         devicePlugin,
+		Domains:              claims.Domains{Namespace: flags.domainsNamespace, HostManaged: flags.imexHostSocket != ""},
 		NodeLabels:           flags.nodeLabels,
 		// The host root is read-only. A volume for a folder in /etc would keep the pod off the nodes where that is read-only too.
 		WritableRoot: filepath.Join(flags.hostRoot, "proc/1/root"),
@@ -198,6 +199,14 @@ func newDriver(flags *runFlags, gpus *gpu.Manager, auditLog *audit.Log, log *log
 }
 
 func newClient(kubeconfig string) (kubernetes.Interface, error) {
+	config, err := clientConfig(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	return kubernetes.NewForConfig(config)
+}
+
+func clientConfig(kubeconfig string) (*rest.Config, error) {
 	config, err := rest.InClusterConfig()
 	if kubeconfig != "" {
 		config, err = clientcmd.BuildConfigFromFlags("", kubeconfig)
@@ -210,5 +219,5 @@ func newClient(kubeconfig string) (kubernetes.Interface, error) {
 	// Each Prepare is a GET, so a rate limit would pace pod starts. All other
 	// calls come from a few workers, one at a time and with back-off.
 	config.QPS = -1
-	return kubernetes.NewForConfig(config)
+	return config, nil
 }

@@ -76,7 +76,7 @@ func (record) header() []string {
 func (r record) cells() []string {
 	var devices []string
 	for _, d := range r.Devices {
-		devices = append(devices, d.Device)
+		devices = append(devices, d.Title())
 	}
 	return []string{showTime(r.Time), r.Node, r.Event, strings.Trim(r.Pod.String(), "/"), r.Container.Name, strings.Join(devices, ","), r.Reason}
 }
@@ -98,7 +98,7 @@ func (holding) header() []string {
 }
 
 func (h holding) cells() []string {
-	return []string{h.Node, cmp.Or(h.Device.Device, "all"), h.Access, h.Pod.String(), h.Container.Name, showTime(h.From), showTime(h.Until), h.State}
+	return []string{h.Node, cmp.Or(h.Device.Title(), "all"), h.Access, h.Pod.String(), h.Container.Name, showTime(h.From), showTime(h.Until), h.State}
 }
 
 type gap struct {

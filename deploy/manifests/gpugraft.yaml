@@ -94,20 +94,6 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: gpugraft-mps
-  namespace: "gpugraft"
-  labels:
-    app.kubernetes.io/name: gpugraft
-    app.kubernetes.io/instance: "gpugraft"
-    app.kubernetes.io/version: "0.1.0"
-rules:
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [delete]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
   name: gpugraft
   namespace: "gpugraft"
   labels:
@@ -121,7 +107,7 @@ rules:
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
+kind: Role
 metadata:
   name: gpugraft-mps
   namespace: "gpugraft"
@@ -129,14 +115,10 @@ metadata:
     app.kubernetes.io/name: gpugraft
     app.kubernetes.io/instance: "gpugraft"
     app.kubernetes.io/version: "0.1.0"
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: gpugraft-mps
-subjects:
-  - kind: ServiceAccount
-    name: gpugraft
-    namespace: "gpugraft"
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -151,6 +133,24 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: gpugraft
+subjects:
+  - kind: ServiceAccount
+    name: gpugraft
+    namespace: "gpugraft"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpugraft-mps
+  namespace: "gpugraft"
+  labels:
+    app.kubernetes.io/name: gpugraft
+    app.kubernetes.io/instance: "gpugraft"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: gpugraft-mps
 subjects:
   - kind: ServiceAccount
     name: gpugraft
@@ -275,68 +275,6 @@ spec:
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: gpugraft-mps
-  namespace: "gpugraft"
-  labels:
-    app.kubernetes.io/instance: gpugraft
-    app.kubernetes.io/name: gpugraft-mps
-    app.kubernetes.io/version: 0.1.0
-spec:
-  selector:
-    matchLabels:
-      app.kubernetes.io/instance: gpugraft
-      app.kubernetes.io/name: gpugraft-mps
-  # MPS clients die with their daemon, so the driver replaces this pod when it has none.
-  updateStrategy:
-    type: OnDelete
-  template:
-    metadata:
-      labels:
-        app.kubernetes.io/instance: gpugraft
-        app.kubernetes.io/name: gpugraft-mps
-      annotations:
-        gpugraft.io/mps-revision: "a42ac382168642d5"
-    spec:
-      # The account is for OpenShift's SCC. The pod has no token.
-      serviceAccountName: gpugraft
-      automountServiceAccountToken: false
-      # A daemon tells its clients apart by their process IDs.
-      hostPID: true
-      enableServiceLinks: false
-      terminationGracePeriodSeconds: 10
-      priorityClassName: "system-node-critical"
-      nodeSelector:
-        kubernetes.io/os: linux
-      tolerations:
-        - operator: Exists
-      containers:
-        - name: mps
-          image: "localhost/gpugraft:0.1.0"
-          imagePullPolicy: IfNotPresent
-          args: [mps, --log-format=text]
-          env:
-            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
-          resources:
-            requests:
-              cpu: 5m
-              memory: 32Mi
-          terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            # It opens any GPU, and mounts a tmpfs for each daemon.
-            privileged: true
-            readOnlyRootFilesystem: true
-          volumeMounts:
-            - {name: state, mountPath: /var/lib/gpugraft, readOnly: true}
-            - {name: run, mountPath: /run/gpugraft, mountPropagation: Bidirectional}
-      volumes:
-        - name: state
-          hostPath: {path: /var/lib/gpugraft, type: DirectoryOrCreate}
-        - name: run
-          hostPath: {path: /run/gpugraft, type: DirectoryOrCreate}
----
-apiVersion: apps/v1
-kind: DaemonSet
-metadata:
   name: gpugraft-standby
   namespace: "gpugraft"
   labels:
@@ -432,6 +370,68 @@ spec:
           hostPath: {path: /var/lib/gpugraft, type: DirectoryOrCreate}
         - name: audit
           hostPath: {path: /var/log/gpugraft, type: DirectoryOrCreate}
+        - name: run
+          hostPath: {path: /run/gpugraft, type: DirectoryOrCreate}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpugraft-mps
+  namespace: "gpugraft"
+  labels:
+    app.kubernetes.io/instance: gpugraft
+    app.kubernetes.io/name: gpugraft-mps
+    app.kubernetes.io/version: 0.1.0
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/instance: gpugraft
+      app.kubernetes.io/name: gpugraft-mps
+  # Jobs die with their daemon, so the driver replaces this pod when it has none.
+  updateStrategy:
+    type: OnDelete
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: gpugraft
+        app.kubernetes.io/name: gpugraft-mps
+      annotations:
+        gpugraft.io/mps-revision: "a42ac382168642d5"
+    spec:
+      # The account is for OpenShift's SCC. The pod has no token.
+      serviceAccountName: gpugraft
+      automountServiceAccountToken: false
+      # A daemon tells its clients apart by their process IDs.
+      hostPID: true
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      priorityClassName: "system-node-critical"
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: mps
+          image: "localhost/gpugraft:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [mps, --log-format=text]
+          env:
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+          resources:
+            requests:
+              cpu: 5m
+              memory: 32Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # It opens any GPU, and mounts a tmpfs for each daemon.
+            privileged: true
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/gpugraft, readOnly: true}
+            - {name: run, mountPath: /run/gpugraft, mountPropagation: Bidirectional}
+      volumes:
+        - name: state
+          hostPath: {path: /var/lib/gpugraft, type: DirectoryOrCreate}
         - name: run
           hostPath: {path: /run/gpugraft, type: DirectoryOrCreate}
 ---
@@ -1158,7 +1158,7 @@ spec:
     - expression: object.metadata.name == variables.node
       message: gpugraft may label only its own node
     - expression: >-
-        variables.labels.all(key, key.matches('^nvidia[.]com/((gpu|mig-[a-z0-9.-]+)[.](product|count|memory|replicas|sharing-strategy|multiprocessors|slices[.][a-z]+|engines[.][a-z]+)|gpu[.](compute[.][a-z]+|family|machine|mode)|cuda[.](driver|runtime)(-version)?[.][a-z]+|mig[.](capable|strategy)|mps[.]capable|gfd[.]timestamp)$')) &&
+        variables.labels.all(key, key.matches('^nvidia[.]com/((gpu|mig-[a-z0-9.-]+)[.](product|count|memory|replicas|sharing-strategy|multiprocessors|slices[.][a-z]+|engines[.][a-z]+)|gpu[.](clique|compute[.][a-z]+|family|machine|mode)|cuda[.](driver|runtime)(-version)?[.][a-z]+|mig[.](capable|strategy)|mps[.]capable|gfd[.]timestamp)$')) &&
         variables.annotations.all(key, key == 'gpugraft.io/labels') && object.?spec == oldObject.?spec &&
         object.metadata.?finalizers == oldObject.metadata.?finalizers && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
       message: gpugraft may change only the labels of GPU Feature Discovery on a Node

@@ -21,10 +21,11 @@ import (
 )
 
 const (
-	alertsFile     = "../../deploy/helm/gpugraft/files/alerts.yaml"
-	dashboardFile  = "../../deploy/helm/gpugraft/files/dashboard.json"
-	alertTestsFile = "testdata/alerts_test.yaml"
-	monitoringPage = "../../docs/monitoring.md"
+	alertsFile       = "../../deploy/helm/gpugraft/files/alerts.yaml"
+	domainAlertsFile = "../../deploy/helm/gpugraft/files/domain-alerts.yaml"
+	dashboardFile    = "../../deploy/helm/gpugraft/files/dashboard.json"
+	alertTestsFile   = "testdata/alerts_test.yaml"
+	monitoringPage   = "../../docs/monitoring.md"
 )
 
 var promtoolDir = sync.OnceValues(func() (string, error) {
@@ -58,6 +59,11 @@ func alertRules(t *testing.T) []alertRule {
 	return rulesIn(t, []byte(textOf(t, alertsFile)))
 }
 
+func allAlertRules(t *testing.T) []alertRule {
+	t.Helper()
+	return append(alertRules(t), rulesIn(t, []byte(textOf(t, domainAlertsFile)))...)
+}
+
 func rulesIn(t *testing.T, text []byte) (rules []alertRule) {
 	t.Helper()
 	var file struct {
@@ -88,10 +94,10 @@ func dashboardQueries(t *testing.T) (queries []string) {
 }
 
 func TestEachAlertFiresAndStaysQuiet(t *testing.T) {
-	promtool(t, "check", "rules", alertsFile)
+	promtool(t, "check", "rules", alertsFile, domainAlertsFile)
 	promtool(t, "test", "rules", alertTestsFile)
 	tests := textOf(t, alertTestsFile)
-	for _, rule := range alertRules(t) {
+	for _, rule := range allAlertRules(t) {
 		assert.Contains(t, tests, `labels: '{alertname="`+rule.Alert+`"`, "no test expects %s to fire", rule.Alert)
 	}
 }
@@ -103,7 +109,7 @@ func TestEachAlertIsListedAndLinksToARunbook(t *testing.T) {
 		links = append(links, "https://github.com/gpugraft/gpugraft/blob/main/docs/runbooks.md#"+strings.ReplaceAll(anchor, " ", "-"))
 	}
 	page := textOf(t, monitoringPage)
-	for _, rule := range alertRules(t) {
+	for _, rule := range allAlertRules(t) {
 		link := rule.Annotations["runbook_url"]
 		assert.Contains(t, links, link, rule.Alert)
 		row := fmt.Sprintf("[`%s`](%s)", rule.Alert, filepath.Base(link))

@@ -110,7 +110,7 @@ func TestDoctorListsEachKindOfBreakage(t *testing.T) {
 		v1 Pod done spec: {runtimeClassName: nvidia}, status: {phase: Succeeded}
 		apps/v1 Deployment web spec: {template: {spec: {runtimeClassName: nvidia}}}
 		v1 Pod web-1 metadata: {labels: {pod-template-hash: abc}, ownerReferences: [{kind: ReplicaSet, name: web-abc, controller: true}]}, spec: {runtimeClassName: nvidia}
-		v1 Pod web-2 metadata: {labels: {pod-template-hash: def}, ownerReferences: [{kind: ReplicaSet, name: web-def, controller: true}]}, spec: {nodeSelector: {nvidia.com/gpu.clique: a.1}}
+		v1 Pod web-2 metadata: {labels: {pod-template-hash: def}, ownerReferences: [{kind: ReplicaSet, name: web-def, controller: true}]}, spec: {nodeSelector: {nvidia.com/vgpu.present: "true"}}
 		apps/v1 StatefulSet db spec: {template: {spec: {affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{preference: {matchExpressions: [{key: nvidia.com/vgpu.present}]}}]}}}}}
 		apps/v1 DaemonSet exporter spec: {template: {spec: {containers: [{env: [{name: NVIDIA_VISIBLE_DEVICES, value: all}]}]}}}
 		batch/v1 CronJob nightly spec: {jobTemplate: {spec: {template: {spec: {containers: [{resources: {limits: {nvidia.com/gpu.shared: 1}}}]}}}}}

@@ -106,7 +106,7 @@ func TestDoctorOnlyWarnsOfQuotasAndNamespacesThatItMayNotList(t *testing.T) {
 	c := newClinicAPI(t)
 	c.populate(`
 		v1 ResourceQuota gpus spec: {hard: {requests.nvidia.com/gpu: 4}}
-		v1 Pod picky spec: {nodeSelector: {nvidia.com/gpu.clique: a.1}}`)
+		v1 Pod picky spec: {nodeSelector: {nvidia.com/vgpu.present: "true"}}`)
 	c.refuse("list", "namespaces", errForbidden)
 	report, listed := c.survey()
 	assert.Equal(t, []string{"Namespace team 0, quota warn", "Pod picky 1, selector warn"}, listed)

@@ -71,7 +71,7 @@ func mountsOf(t *testing.T, name string, pod corev1.PodSpec) (rows []string) {
 }
 
 func TestPodsHaveExactlyThePrivilegesMountsAndRightsInSECURITY(t *testing.T) {
-	manifests, err := render(t, "1.37.0", "openshift.scc=privileged", "monitoring.podMonitor=true")
+	manifests, err := render(t, "1.37.0", "openshift.scc=privileged", "monitoring.podMonitor=true", domainsOn)
 	require.NoError(t, err)
 	var pods, mounts, rights []string
 	for document := range strings.SplitSeq(manifests, "\n---\n") {
@@ -83,26 +83,28 @@ func TestPodsHaveExactlyThePrivilegesMountsAndRightsInSECURITY(t *testing.T) {
 		}
 		require.NoError(t, yaml.Unmarshal([]byte(document), &object))
 		switch name := object.Metadata.Name; object.Kind {
-		case "DaemonSet":
-			var set appsv1.DaemonSet
-			require.NoError(t, yaml.UnmarshalStrict([]byte(document), &set))
+		case "DaemonSet", "Deployment":
+			var set appsv1.DaemonSet // A Deployment has its template in the same place.
+			require.NoError(t, yaml.Unmarshal([]byte(document), &set))
 			pods = append(pods, name+" | "+strings.Join(privilegesOf(set.Spec.Template.Spec), ", "))
 			mounts = append(mounts, mountsOf(t, name, set.Spec.Template.Spec)...)
 		case "ClusterRole", "Role":
 			scope := map[string]string{"ClusterRole": "cluster", "Role": "own namespace"}[object.Kind]
 			if name == "gpugraft-viewer" {
 				scope = "the viewer role"
+			} else if name == "gpugraft-controller" {
+				scope += ", for the controller"
 			}
 			for _, rule := range object.Rules {
 				rights = append(rights, fmt.Sprintf("%s | %s | %s", strings.Join(append(rule.Resources, rule.NonResourceURLs...), ", "), strings.Join(rule.Verbs, ", "), scope))
 			}
 		case "ClusterRoleBinding", "RoleBinding":
 			assert.Equal(t, name, object.RoleRef.Name, "it binds a role that the chart does not make")
-		case "Pod", "Deployment", "StatefulSet", "Job", "CronJob":
+		case "Pod", "StatefulSet", "Job", "CronJob":
 			t.Errorf("SECURITY.md says nothing of the %s %s", object.Kind, name)
 		}
 	}
-	assert.ElementsMatch(t, documented(t, "DaemonSet"), pods)
+	assert.ElementsMatch(t, documented(t, "pod"), pods)
 	assert.ElementsMatch(t, documented(t, "host path"), mounts)
 	assert.ElementsMatch(t, documented(t, "API resource"), rights)
 }

@@ -154,6 +154,8 @@ type DeviceNode struct {
 	Path  string `json:"path"`
 	Major int64  `json:"major"`
 	Minor int64  `json:"minor"`
+	// Further counts the IMEX channels that follow this one, and that the container was given too.
+	Further int `json:"further,omitempty"`
 }
 
 // Mount is a bind mount that a container was given.

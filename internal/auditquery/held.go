@@ -8,7 +8,7 @@ import (
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
-// Access says in what way a container could reach a GPU.
+// Access says in what way a container could reach a GPU, or with a channel, the memory that others export.
 type Access string
 
 // The kinds of access. Only the first three count as hours.
@@ -18,10 +18,13 @@ const (
 	Share      Access = "share"
 	Admin      Access = "admin"
 	Privileged Access = "privileged"
+	Channel    Access = "channel"
 )
 
 func accessOf(a device.Assignment) Access {
 	switch {
+	case a.IsSlot():
+		return Channel
 	case a.AdminAccess:
 		return Admin
 	case a.ShareID != "":

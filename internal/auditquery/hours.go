@@ -52,7 +52,7 @@ func (q *Query) Hours(by bill.Grouping) ([]bill.Row, error) {
 		if !q.Filter.Until.IsZero() && q.Filter.Until.Before(until) {
 			until = q.Filter.Until
 		}
-		if h.Access == Admin || h.Access == Privileged || h.State == Unconfirmed || !from.Before(until) {
+		if h.Access == Admin || h.Access == Privileged || h.Access == Channel || h.State == Unconfirmed || !from.Before(until) {
 			return nil
 		}
 		key := func(name string) string {

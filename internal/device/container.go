@@ -74,6 +74,19 @@ type Assignment struct {
 	// Model is the card's product name, and Fraction how much of the card this is. Earlier releases have set neither.
 	Model    string  `json:"model,omitempty"`
 	Fraction float64 `json:"fraction,omitempty"`
+	// Channel is set for a slot, once it has been prepared.
+	Channel Channel `json:"channel,omitzero"`
+}
+
+// IsSlot reports whether the device stands for an IMEX channel, and is on no GPU.
+func (a Assignment) IsSlot() bool { return IsSlot(a.Device) }
+
+// Title names the device in a table. For a slot, that is its channel.
+func (a Assignment) Title() string {
+	if a.Channel == (Channel{}) {
+		return a.Device
+	}
+	return strings.ReplaceAll(a.Channel.String(), " ", "-")
 }
 
 // Entitlement is what a container's claims and requests give it. With no

@@ -41,6 +41,8 @@ type GPU struct {
 
 	// NVLinkGroup is equal for the GPUs that NVLink joins.
 	NVLinkGroup string `json:"nvlinkGroup,omitempty"`
+	// Clique is equal for the GPUs, on any node, that NVLink joins. It is CLUSTER_UUID.CLIQUE_ID.
+	Clique string `json:"clique,omitempty"`
 	// MIGCapable is set if the card has a MIG mode, on or off.
 	MIGCapable bool `json:"migCapable,omitempty"`
 	// MemoryLimits is set if the kernel can limit the memory that a container takes of the whole card.

@@ -22,6 +22,7 @@ func IsMonitor(device string) bool { return strings.HasSuffix(device, monitorSuf
 
 // Device is a whole GPU, a MIG partition, or a monitor: the view of a whole card
 // that admin access can have while it is tainted, or its partitions or shares are in use.
+// A slot for an IMEX channel is one too, and has only a name.
 type Device struct {
 	Name string `json:"name"`
 	// UUID is empty for a partition that has yet to be made or looked up.
@@ -54,7 +55,10 @@ func (p Partition) ProfileName() string {
 func (d Device) IsPartition() bool { return d.Partition.Profile != "" }
 
 // IsWhole reports whether the device is a whole GPU.
-func (d Device) IsWhole() bool { return !d.IsPartition() && !d.Monitor }
+func (d Device) IsWhole() bool { return !d.IsPartition() && !d.Monitor && !d.IsSlot() }
+
+// IsSlot reports whether the device stands for an IMEX channel, and is on no GPU.
+func (d Device) IsSlot() bool { return IsSlot(d.Name) }
 
 // CardUUID returns the UUID of the GPU that the device is on.
 func (d Device) CardUUID() string {
@@ -69,7 +73,7 @@ func (d Device) CardUUID() string {
 func (d Device) Overlaps(other Device) bool {
 	a, b := d.Partition, other.Partition
 	switch {
-	case d.Monitor || other.Monitor || CardOf(d.Name) != CardOf(other.Name):
+	case d.Monitor || other.Monitor || d.IsSlot() || CardOf(d.Name) != CardOf(other.Name):
 		return false
 	case d.Name == other.Name || d.IsWhole() || other.IsWhole():
 		return true
@@ -174,6 +178,8 @@ type Use struct {
 	// TimeSlice is one of TimeSlices, or empty to leave the GPU as it is.
 	TimeSlice string `json:"timeSlice,omitempty"`
 	MPS       MPS    `json:"mps,omitzero"`
+	// Channel is set for a slot.
+	Channel Channel `json:"channel,omitzero"`
 
 	// Unknown marks a use whose record cannot be read. It may need any setting,
 	// and any MPS daemon whose name begins with MPS.Daemon.

@@ -4,6 +4,7 @@ package eventreason
 // docs/reference.md is generated from the comments.
 const (
 	BadAnnotation         = "BadAnnotation"         // It is on the Node, if its annotation gpugraft.io/exclude-gpus has an entry that is no name of a GPU.
+	ComputeDomainNotReady = "ComputeDomainNotReady" // It is on a ComputeDomain that cannot work, and on its pods, and gives the reason.
 	ConfigIgnored         = "ConfigIgnored"         // It is on the Node, if the device plugin's config has fields that have no effect, or has become unreadable.
 	DamagedRecord         = "DamagedRecord"         // It is on the Node, when a record of the store has been found damaged and set aside.
 	GPUChangeFailed       = "GPUChangeFailed"       // It is on the Node, while a leftover change cannot be undone or a layout cannot be made.
@@ -23,6 +24,7 @@ const (
 	GPUUnhealthy          = "GPUUnhealthy"          // It is on the Node and the GPU's pods, when a fault begins.
 	GPUsUnavailable       = "GPUsUnavailable"       // It is on the Node, while the NVIDIA driver cannot be used.
 	GPUsWithheld          = "GPUsWithheld"          // It is on the Node, while gpugraft offers none of its working GPUs, as beside another driver.
+	IMEXRestarted         = "IMEXRestarted"         // It is on a pod with a channel, when its node's IMEX daemon has started anew.
 	LabelsNotSet          = "LabelsNotSet"          // It is on the Node, while its labels cannot be written.
 	PodTooLarge           = "PodTooLarge"           // It is on a pod whose size keeps gpugraft from connecting to the container runtime.
 )

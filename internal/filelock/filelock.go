@@ -66,10 +66,15 @@ func Share(ctx context.Context, path string) (release func(), err error) {
 }
 
 // Shared reports whether anyone holds the lock at path. It makes no file.
-func Shared(path string) bool {
+func Shared(path string) bool { return refuses(path, (*flock.Flock).TryLock) }
+
+// Exclusive is Shared for a holder from Acquire. Two callers do not see each other.
+func Exclusive(path string) bool { return refuses(path, (*flock.Flock).TryRLock) }
+
+func refuses(path string, try func(*flock.Flock) (bool, error)) bool {
 	lock := flock.New(path, flock.SetFlag(os.O_RDONLY))
 	defer lock.Close()
-	free, err := lock.TryLock()
+	free, err := try(lock)
 	return err == nil && !free
 }
 

@@ -16,6 +16,22 @@ type Node struct {
 	// Leading is false for the second instance of a rollout, which does not know what is offered.
 	Leading bool  `json:"leading"`
 	GPUs    []GPU `json:"gpus"`
+	// IMEX is set where compute domains are on.
+	IMEX *IMEX `json:"imex,omitempty"`
+}
+
+// IMEX is the node's part in compute domains.
+type IMEX struct {
+	Clique string `json:"clique,omitempty"`
+	// Problem says why it would not serve a new pod.
+	Problem  string    `json:"problem,omitempty"`
+	Channels []Channel `json:"channels,omitempty"`
+}
+
+// Channel is one claim's.
+type Channel struct {
+	device.Channel
+	Claim Claim `json:"claim"`
 }
 
 // GPU is one card.

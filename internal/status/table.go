@@ -66,6 +66,15 @@ func (n Node) WriteTable(out io.Writer) error {
 		}
 		notes = append(notes, gpu.notes()...)
 	}
+	if n.IMEX != nil {
+		if notes = append(notes, n.IMEX.note()); len(n.IMEX.Channels) > 0 {
+			row()
+			row("IMEX", "DOMAIN", "CLAIM", "CONTAINERS")
+		}
+		for _, channel := range n.IMEX.Channels {
+			rows([]Claim{channel.Claim}, channel.String(), channel.Domain)
+		}
+	}
 	if len(notes) > 0 {
 		row()
 	}
@@ -73,6 +82,16 @@ func (n Node) WriteTable(out io.Writer) error {
 		row(note)
 	}
 	return table.Flush()
+}
+
+func (i IMEX) note() string {
+	switch {
+	case i.Problem != "":
+		return "IMEX is not ready: " + i.Problem
+	case i.Clique == "":
+		return "The GPUs are in no NVLink clique, so pods with a ComputeDomain get no channel."
+	}
+	return "IMEX is ready in the clique " + i.Clique + "."
 }
 
 func (g GPU) health() string {

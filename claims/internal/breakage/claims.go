@@ -13,6 +13,7 @@ import (
 	"github.com/gpugraft/gpugraft/claims/internal/config"
 	"github.com/gpugraft/gpugraft/claims/internal/otherdrivers"
 	"github.com/gpugraft/gpugraft/internal/doctor"
+	"github.com/gpugraft/gpugraft/internal/domain"
 )
 
 const (
@@ -28,10 +29,10 @@ var (
 	vfio          = regexp.MustCompile(`vfio\.gpu\.nvidia\.com|nvidia\.com["']\]\.type\s*==\s*["']vfio["']`)
 )
 
-func lacking(text string) []doctor.Result {
+func (f *finder) lacking(text string) []doctor.Result {
 	switch {
-	case computeDomain.MatchString(text):
-		return []doctor.Result{failure("compute-domain", "gpugraft has no compute domains", stayBehind)}
+	case computeDomain.MatchString(text) && !f.servesDomains:
+		return []doctor.Result{failure("compute-domain", "gpugraft's compute domains are switched off", "Set the chart's computeDomains.enabled, as docs/compute-domains.md says.")}
 	case vfio.MatchString(text):
 		return []doctor.Result{failure("vfio", "gpugraft passes no GPU through with VFIO", stayBehind)}
 	}
@@ -48,9 +49,10 @@ func withExpressions(name string, selectors []resourceapi.DeviceSelector) string
 }
 
 func (f *finder) visitClass(class *resourceapi.DeviceClass) {
+	f.servesDomains = f.servesDomains || domain.IsOwnClass(class)
 	text := withExpressions(class.Name, class.Spec.Selectors)
 	// NVIDIA's chart makes such classes whether or not anything uses them.
-	problems := lacking(text)
+	problems := f.lacking(text)
 	for i := range problems {
 		problems[i].Status = doctor.Warn
 	}
@@ -79,7 +81,7 @@ func (f *finder) visitClaim(kind string, meta metav1.ObjectMeta, devices resourc
 		if f.gpuClasses[class] {
 			gpus, problems = true, append(problems, f.memoryProblems(request, capacity)...)
 		}
-		problems = append(problems, lacking(withExpressions(class+" "+f.lackingClasses[class], selectors))...)
+		problems = append(problems, f.lacking(withExpressions(class+" "+f.lackingClasses[class], selectors))...)
 	}
 	for _, request := range devices.Requests {
 		if exactly := request.Exactly; exactly != nil {
@@ -116,10 +118,10 @@ func (f *finder) configProblems(source resourceapi.AllocationConfigSource, reque
 		stray = f.strayProblems(block.Opaque.Driver, header)
 	}
 	if !slices.Contains([]string{f.Driver, otherdrivers.OfficialDriver}, block.Opaque.Driver) {
-		return append(stray, lacking(block.Opaque.Driver)...)
+		return append(stray, f.lacking(block.Opaque.Driver)...)
 	}
 	if header.Kind == "VfioDeviceConfig" {
-		return lacking("vfio.gpu.nvidia.com")
+		return f.lacking("vfio.gpu.nvidia.com")
 	}
 	_, err := config.Parse(allocation.Allocation{Config: []resourceapi.DeviceAllocationConfiguration{{Source: source, Requests: requests, DeviceConfiguration: block}}})
 	if err != nil {

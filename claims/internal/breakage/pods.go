@@ -155,7 +155,7 @@ func selectorProblems(spec corev1.PodSpec) (problems []doctor.Result) {
 		}
 	}
 	for _, label := range labels {
-		if label == "nvidia.com/gpu.clique" || strings.HasPrefix(label, "nvidia.com/vgpu.") {
+		if strings.HasPrefix(label, "nvidia.com/vgpu.") {
 			problems = append(problems, warning("selector", "it selects nodes by "+label+", which GPU Feature Discovery sets and gpugraft does not",
 				"Keep that running on its own: see docs/labels.md."))
 		}

@@ -25,6 +25,7 @@ import (
 	"github.com/gpugraft/gpugraft/claims/internal/state"
 	"github.com/gpugraft/gpugraft/claims/internal/store"
 	"github.com/gpugraft/gpugraft/internal/deadline"
+	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/internal/eventreason"
 )
 
@@ -41,7 +42,7 @@ const (
 // Plugin is a kubeletplugin.DRAPlugin.
 type Plugin struct {
 	DriverName, NodeName string
-	// RegisteredAs is DriverName, or the monitors' driver name.
+	// RegisteredAs is DriverName, or the driver name of the monitors or the channels.
 	RegisteredAs string
 	Preparer     *prepare.Preparer
 	State        *state.State
@@ -90,6 +91,9 @@ func (p Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceapi
 
 func (p Plugin) answer(ctx context.Context, claim *resourceapi.ResourceClaim) (result kubeletplugin.PrepareResult) {
 	began := time.Now()
+	if p.RegisteredAs == device.ChannelDriver && allocation.HasForeignChannel(claim) {
+		return kubeletplugin.PrepareResult{Err: errors.New("its channel was allocated from NVIDIA's driver, which no longer serves this node; recreate the pod")}
+	}
 	record, err := p.preparePatiently(ctx, claim)
 	if err != nil {
 		p.Log.WithError(err).WithField("claim", claim.Namespace+"/"+claim.Name).Error("Cannot prepare a claim")

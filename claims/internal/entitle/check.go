@@ -51,7 +51,7 @@ func (e *Entitlements) checkPod(ctx context.Context, pod *corev1.Pod) (store.Ent
 			}
 		}
 		e.assign(&entitled, use, claim, allocated)
-		if len(allocated.Results) > 0 {
+		if len(allocated.WithSlots()) > 0 {
 			checkRequest(&entitled, use, claim)
 		}
 	}
@@ -90,7 +90,7 @@ func mayUse(pod *corev1.Pod, use pods.Use, claim *resourceapi.ResourceClaim) err
 
 // assign adds what one use takes from a claim to the entitlement.
 func (e *Entitlements) assign(entitled *store.Entitlement, use pods.Use, claim *resourceapi.ResourceClaim, allocated allocation.Allocation) {
-	for _, result := range allocated.Results {
+	for _, result := range allocated.WithSlots() {
 		assignment := device.Assignment{
 			Claim: claim.Name, ClaimUID: string(claim.UID),
 			Request: result.Request, Device: result.Device, AdminAccess: allocation.IsAdmin(result), ShareID: allocation.ShareID(result), Share: e.ShareOf(result),

@@ -14,13 +14,21 @@ type Pod struct {
 	ReportOnly bool
 }
 
-// Assignments returns this driver's devices, of all containers.
-func (p Pod) Assignments() (all []device.Assignment) {
+// Assignments returns this driver's devices on GPUs, of all containers.
+func (p Pod) Assignments() []device.Assignment {
+	return slices.DeleteFunc(p.WithSlots(), device.Assignment.IsSlot)
+}
+
+// WithSlots adds the slots for IMEX channels to those.
+func (p Pod) WithSlots() (all []device.Assignment) {
 	for container := range p.Containers {
 		all = append(all, p.Of(container).Devices...)
 	}
 	return all
 }
+
+// HasSlot reports whether a container has one.
+func (p Pod) HasSlot() bool { return slices.ContainsFunc(p.WithSlots(), device.Assignment.IsSlot) }
 
 // HasClaim reports whether the scheduler has allocated one of this driver's devices to the pod. Admin access counts only where asked for.
 func (p Pod) HasClaim(admin bool) bool {

@@ -63,8 +63,15 @@ func (h *Holders) Connected(ctx context.Context) bool {
 	return h.runtime.WaitConnected(ctx) == nil
 }
 
-// Where returns those that match.
+// Where returns those of devices on GPUs that match.
 func (h *Holders) Where(matches func(*device.Holder) bool) []device.Holder {
+	return h.where(func(holder *device.Holder) bool { return !holder.IsSlot() && matches(holder) })
+}
+
+// OfSlots returns those of IMEX channels.
+func (h *Holders) OfSlots() []device.Holder { return h.where((*device.Holder).IsSlot) }
+
+func (h *Holders) where(matches func(*device.Holder) bool) []device.Holder {
 	select {
 	case <-h.attached:
 	default:
@@ -76,12 +83,12 @@ func (h *Holders) Where(matches func(*device.Holder) bool) []device.Holder {
 	return slices.DeleteFunc(h.runtime.Holders(), func(holder device.Holder) bool { return !matches(&holder) })
 }
 
-// All returns one for each device of each container.
+// All returns one for each device on a GPU of each container.
 func (h *Holders) All() []device.Holder { return h.Where(func(*device.Holder) bool { return true }) }
 
 // Hold reports whether a living container has a device of the claim.
 func (h *Holders) Hold(claimUID string) bool {
-	return len(h.Where(func(holder *device.Holder) bool { return holder.ClaimUID == claimUID })) > 0
+	return len(h.where(func(holder *device.Holder) bool { return holder.ClaimUID == claimUID })) > 0
 }
 
 // PID implements usage.Runtime, if the Runtime does.

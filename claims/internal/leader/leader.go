@@ -59,6 +59,9 @@ type Options struct {
 	State        *state.State
 	// SameName is set while the leader has lately seen another driver of this one's name.
 	SameName *condition.Condition
+	// OffersSlots is set where compute domains are on. OtherChannelDriver is then SameName for the name of their driver.
+	OffersSlots        bool
+	OtherChannelDriver *condition.Condition
 	// Workers run while this instance leads.
 	Workers []func(context.Context)
 	Log     logrus.FieldLogger
@@ -142,7 +145,7 @@ func (i *Instance) follow(ctx, following context.Context) (helper *kubeletplugin
 	notify.Loop(following, notify.Burst, func() time.Duration {
 		switch {
 		case helper != nil || node.Get() == nil || !i.opts.State.Holders.Connected(ctx):
-		case i.opts.DevicePlugin == nil && node.KubeletMinor() >= minorWithRollingUpdate && i.opts.InstanceID != "" && len(i.sameNameSockets()) == 0:
+		case i.opts.DevicePlugin == nil && node.KubeletMinor() >= minorWithRollingUpdate && i.opts.InstanceID != "" && len(otherdrivers.DRASockets(i.registryDir, i.opts.Plugin.DriverName)) == 0:
 			i.standby.Store(false)
 			helper = i.register(ctx, i.opts.InstanceID)
 		case !i.standby.Swap(true):
@@ -153,28 +156,34 @@ func (i *Instance) follow(ctx, following context.Context) (helper *kubeletplugin
 	return helper
 }
 
-func (i *Instance) sameNameSockets() []string {
-	return otherdrivers.DRASockets(i.registryDir, i.opts.Plugin.DriverName)
-}
-
 // lead does the work that only one instance may do, until ctx ends.
 func (i *Instance) lead(ctx context.Context, helper *kubeletplugin.Helper) {
 	var (
-		tasks    sync.WaitGroup
-		monitors *kubeletplugin.Helper
-		sameName otherdrivers.Sighting
+		tasks                   sync.WaitGroup
+		monitors, channels      *kubeletplugin.Helper
+		sameName, otherChannels otherdrivers.Sighting
 		// The store is read in the background, as its disk may hang.
-		claimsPrepared, monitorsPrepared atomic.Bool
+		claimsPrepared, monitorsPrepared, slotsPrepared atomic.Bool
 	)
-	defer func() { helper.Stop(); monitors.Stop(); tasks.Wait() }()
+	defer func() { helper.Stop(); monitors.Stop(); channels.Stop(); tasks.Wait() }()
 	go func() {
-		claims, monitors := i.opts.State.Store.HasClaims()
+		claims, monitors, slots := i.opts.State.Store.HasClaims()
 		claimsPrepared.Store(claims)
 		monitorsPrepared.Store(monitors)
+		slotsPrepared.Store(slots)
 		i.Changes.Notify()
+		if slots && !i.opts.OffersSlots {
+			i.awaitNoSlots(ctx)
+			slotsPrepared.Store(false)
+			i.Changes.Notify()
+		}
 	}()
 
-	i.lookForSameName(ctx, &sameName)
+	lookForSameName := func() bool { return i.lookFor(ctx, i.opts.Plugin.DriverName, &sameName, i.opts.SameName) }
+	lookForChannels := func() bool { return i.lookFor(ctx, device.ChannelDriver, &otherChannels, i.opts.OtherChannelDriver) }
+	if lookForSameName(); i.opts.OffersSlots {
+		lookForChannels()
+	}
 	for _, worker := range i.opts.Workers {
 		tasks.Go(func() { worker(ctx) })
 	}
@@ -182,7 +191,7 @@ func (i *Instance) lead(ctx context.Context, helper *kubeletplugin.Helper) {
 		notify.Loop(ctx, time.Second, func() time.Duration { return i.removeDeadSockets(ctx) }, &i.Changes)
 	})
 	notify.Loop(ctx, 2*notify.Burst, func() (again time.Duration) {
-		if i.lookForSameName(ctx, &sameName) {
+		if lookForSameName() {
 			helper.Stop()
 			helper, again = nil, otherdrivers.PollInterval
 		} else if helper == nil && (claimsPrepared.Load() || i.needsDRAPlugin()) {
@@ -193,6 +202,17 @@ func (i *Instance) lead(ctx context.Context, helper *kubeletplugin.Helper) {
 		if monitors == nil && ctx.Err() == nil && (monitorsPrepared.Load() || i.NeedsMonitorPlugin()) {
 			// A claim with devices of both names is prepared in whole by whichever call comes first.
 			monitors = i.start(ctx, allocation.MonitorDriver, "", kubeletplugin.HealthService(false))
+		}
+		switch {
+		// A pod with a slot could not terminate without the plugin, even after compute domains were switched off.
+		case !i.opts.OffersSlots && !slotsPrepared.Load() && !slices.ContainsFunc(i.opts.State.Entitlements.All(), entitle.Pod.HasSlot):
+			channels.Stop()
+			channels = nil
+		case lookForChannels():
+			channels.Stop()
+			channels, again = nil, otherdrivers.PollInterval
+		case channels == nil && ctx.Err() == nil:
+			channels = i.start(ctx, device.ChannelDriver, "", kubeletplugin.HealthService(false))
 		}
 		return again
 	}, &i.Changes, &i.opts.Publisher.Changes, &i.opts.State.Entitlements.Changes)
@@ -210,25 +230,37 @@ func (i *Instance) NeedsMonitorPlugin() bool {
 	})
 }
 
+// awaitNoSlots returns once the store has no record of one, or when ctx ends.
+func (i *Instance) awaitNoSlots(ctx context.Context) {
+	ctx, done := context.WithCancel(ctx)
+	defer done()
+	notify.Loop(ctx, notify.Burst, func() time.Duration {
+		if _, _, slots := i.opts.State.Store.HasClaims(); !slots {
+			done()
+		}
+		return 0
+	}, &i.opts.State.Store.Changes)
+}
+
 func (i *Instance) removeDeadSockets(ctx context.Context) (again time.Duration) {
 	sockets := slices.Concat(kubelet.Sockets(i.registryDir, kubelet.RegistrationSockets), kubelet.Sockets(i.pluginDir, kubelet.ServiceSockets))
 	kubelet.RemoveDead(ctx, sockets)
-	if len(sockets) > 2 { // This instance's own, unless it serves monitors too.
+	if len(sockets) > 2 { // This instance's own, unless it serves monitors or channels too.
 		return deadSocketInterval
 	}
 	return 0
 }
 
-// lookForSameName counts a dead socket too, and removes it: the kubelet has to be
-// done with that one before this instance registers.
-func (i *Instance) lookForSameName(ctx context.Context, sighting *otherdrivers.Sighting) bool {
+// lookFor sets found while another driver has a name. It counts a dead socket too, and
+// removes it: the kubelet has to be done with that one before this instance registers.
+func (i *Instance) lookFor(ctx context.Context, name string, sighting *otherdrivers.Sighting, found *condition.Condition) bool {
 	var seen error
-	if sockets := i.sameNameSockets(); len(sockets) > 0 {
-		seen = fmt.Errorf("another DRA driver named %s serves this node, on the socket %s", i.opts.Plugin.DriverName, filepath.Base(sockets[0]))
+	if sockets := otherdrivers.DRASockets(i.registryDir, name); len(sockets) > 0 {
+		seen = fmt.Errorf("another DRA driver named %s serves this node, on the socket %s", name, filepath.Base(sockets[0]))
 		kubelet.RemoveDead(ctx, sockets)
 	}
-	i.opts.SameName.Set(sighting.Update(seen))
-	return i.opts.SameName.Err() != nil
+	found.Set(sighting.Update(seen))
+	return found.Err() != nil
 }
 
 func (i *Instance) register(ctx context.Context, instance string) *kubeletplugin.Helper {

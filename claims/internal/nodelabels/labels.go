@@ -19,7 +19,7 @@ import (
 )
 
 // Keys matches the labels that gpugraft sets. The chart's policy has the same expression.
-var Keys = regexp.MustCompile(`^nvidia[.]com/((gpu|mig-[a-z0-9.-]+)[.](product|count|memory|replicas|sharing-strategy|multiprocessors|slices[.][a-z]+|engines[.][a-z]+)|gpu[.](compute[.][a-z]+|family|machine|mode)|cuda[.](driver|runtime)(-version)?[.][a-z]+|mig[.](capable|strategy)|mps[.]capable|gfd[.]timestamp)$`)
+var Keys = regexp.MustCompile(`^nvidia[.]com/((gpu|mig-[a-z0-9.-]+)[.](product|count|memory|replicas|sharing-strategy|multiprocessors|slices[.][a-z]+|engines[.][a-z]+)|gpu[.](clique|compute[.][a-z]+|family|machine|mode)|cuda[.](driver|runtime)(-version)?[.][a-z]+|mig[.](capable|strategy)|mps[.]capable|gfd[.]timestamp)$`)
 
 const (
 	prefix       = "nvidia.com/"
@@ -57,6 +57,9 @@ func (n Node) Labels() map[string]string {
 		prefix + "gpu.mode":    n.mode(),
 		prefix + "mig.capable": strconv.FormatBool(slices.ContainsFunc(n.Cards, func(card offers.Card) bool { return card.MIGCapable })),
 		prefix + "mps.capable": strconv.FormatBool(n.Config.Sharing == pluginconfig.MPS),
+	}
+	if clique, _ := n.Inventory.Clique(); clique != "" {
+		l[prefix+"gpu.clique"] = clique
 	}
 	l.versions(n.Inventory)
 	n.describeGPUs(l)

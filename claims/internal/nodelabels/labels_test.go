@@ -80,8 +80,8 @@ func TestChartsPolicyAllowsTheSameKeys(t *testing.T) {
 
 func TestPatchSparesLabelsSetByHandAndWritesNothingAtRest(t *testing.T) {
 	for before, want := range map[string][2]string{
-		"gpu.product=mine gpu.family=mine gpu.present=true":           {"gpu.product=mine gpu.family=mine gpu.present=true gpu.count=8", "gpu.product=mine gpu.family=mine gpu.present=true"},
-		"gfd.timestamp=1 gpu.product=old gpu.family=old gpu.clique=c": {"gpu.product=H100 gpu.count=8 gpu.clique=c", "gpu.clique=c"},
+		"gpu.product=mine gpu.family=mine gpu.present=true":             {"gpu.product=mine gpu.family=mine gpu.present=true gpu.count=8", "gpu.product=mine gpu.family=mine gpu.present=true"},
+		"gfd.timestamp=1 gpu.product=old gpu.family=old vgpu.present=c": {"gpu.product=H100 gpu.count=8 vgpu.present=c", "vgpu.present=c"},
 	} {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node", Labels: parse(before)}}
 		client, wanted := fake.NewClientset(node), parse("gpu.product=H100 gpu.count=8")

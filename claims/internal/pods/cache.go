@@ -23,10 +23,13 @@ import (
 
 const uidIndex = "uid"
 
-// The chart's annotations that tell an outdated MPS pod: its own, and the driver's pod's.
-const (
-	MPSRevision       = "gpugraft.io/mps-revision"
-	WantedMPSRevision = "gpugraft.io/wanted-mps-revision"
+// Revision names the chart's annotations that tell an outdated supervisor: that of its own pod, and that of the driver's.
+type Revision struct{ Own, Wanted string }
+
+// The supervisors' annotations.
+var (
+	MPSRevision  = Revision{"gpugraft.io/mps-revision", "gpugraft.io/wanted-mps-revision"}
+	IMEXRevision = Revision{"gpugraft.io/imex-revision", "gpugraft.io/wanted-imex-revision"}
 )
 
 // ErrGone means that the API server has no such pod on this node.
@@ -177,7 +180,7 @@ func trim(pod *corev1.Pod) *corev1.Pod {
 			ExtendedResourceClaimStatus: pod.Status.ExtendedResourceClaimStatus,
 		},
 	}
-	for _, key := range []string{MPSRevision, WantedMPSRevision, corev1.MirrorPodAnnotationKey} {
+	for _, key := range []string{MPSRevision.Own, MPSRevision.Wanted, IMEXRevision.Own, IMEXRevision.Wanted, corev1.MirrorPodAnnotationKey} {
 		if value, ok := pod.Annotations[key]; ok {
 			metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, key, value)
 		}

@@ -84,6 +84,7 @@ func describe(card offers.Card, offered offers.Device, common attributes, enforc
 	default:
 		a.text("type", "gpu")
 		a.text("nvlinkGroup", card.NVLinkGroup)
+		a.text("clique", card.Clique)
 		a["index"], a["minor"] = resourceapi.DeviceAttribute{IntValue: new(int64(card.Index))}, resourceapi.DeviceAttribute{IntValue: new(int64(card.Minor))}
 		if card.Counters != nil {
 			a["partitionable"] = resourceapi.DeviceAttribute{BoolValue: new(true)}

@@ -73,7 +73,7 @@ func (p *Publisher) Publish(ctx context.Context, node *corev1.Node, resources *r
 		return err
 	}
 	if slices.ContainsFunc(existing, func(s resourceapi.ResourceSlice) bool {
-		return s.Spec.Driver == otherdrivers.OfficialDriver && p.Driver != otherdrivers.OfficialDriver && p.Driver != allocation.MonitorDriver
+		return s.Spec.Driver == otherdrivers.OfficialDriver && p.Driver != otherdrivers.OfficialDriver && p.Driver != allocation.MonitorDriver && p.Driver != device.ChannelDriver
 	}) {
 		return errors.Join(ErrOtherDriversSlices, p.remove(ctx, existing, false))
 	}
@@ -148,6 +148,9 @@ func (p *Publisher) remove(ctx context.Context, existing []resourceapi.ResourceS
 
 // isOwn tells gpugraft's slices from those that NVIDIA's driver has made under the same name.
 func isOwn(slice resourceapi.ResourceSlice) bool {
+	if slice.Spec.Driver == device.ChannelDriver {
+		return len(slice.Spec.Devices) > 0 && device.IsSlot(slice.Spec.Devices[0].Name)
+	}
 	if sets := slice.Spec.SharedCounters; len(sets) > 0 {
 		return !device.IsForeign(sets[0].Name)
 	}

@@ -1,6 +1,7 @@
 package prepare
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,7 +16,7 @@ import (
 )
 
 // plan checks a claim against the hardware, and returns its pending record.
-func (p *Preparer) plan(claim *resourceapi.ResourceClaim) (store.Claim, error) {
+func (p *Preparer) plan(ctx context.Context, claim *resourceapi.ResourceClaim) (store.Claim, error) {
 	allocated := allocation.Of(claim, p.opts.Claims.Driver)
 	configs, err := config.Parse(allocated)
 	if err == nil && len(allocated.Results) > 0 {
@@ -48,7 +49,13 @@ func (p *Preparer) plan(claim *resourceapi.ResourceClaim) (store.Claim, error) {
 	for i, use := range uses {
 		record.Devices = append(record.Devices, store.NewDevice(allocated.Results[i].Request, use, inventory))
 	}
-	return record, disagreement(&record, &record)
+	if err := disagreement(&record, &record); err != nil {
+		return store.Claim{}, err
+	}
+	if err := p.planSlots(ctx, &record, allocated); err != nil {
+		return store.Claim{}, err
+	}
+	return record, nil
 }
 
 func (p *Preparer) planUse(inventory device.Inventory, result resourceapi.DeviceRequestAllocationResult) (device.Use, error) {
@@ -98,6 +105,9 @@ func disagreement(record, other *store.Claim) error {
 func (p *Preparer) admit(planned store.Claim, tolerates tolerance) error {
 	if p.opts.Holders.Hold(planned.UID) {
 		return nil // Only its record has to be made anew.
+	}
+	if planned.HasSlot() && len(planned.Holding()) == 0 {
+		return nil // The GPUs may well be another driver's.
 	}
 	if err := p.opts.Withheld.Err(); err != nil && !errors.Is(err, device.ErrOtherMode) {
 		return device.Transient(err)

@@ -42,6 +42,8 @@ type Options struct {
 	Withheld *condition.Condition
 	// Standing returns the partitions that are to exist with no claim, if this instance knows them.
 	Standing func() ([]device.Device, bool)
+	// Channels is nil where compute domains are off.
+	Channels Channels
 	// Prepared is told of each claim that has become so.
 	Prepared func(*resourceapi.ResourceClaim)
 	Log      logrus.FieldLogger
@@ -62,7 +64,7 @@ func New(opts Options) *Preparer {
 // Prepare makes one attempt at a claim: it writes the intent, changes the
 // hardware, and writes the result. After an error all is as it was.
 func (p *Preparer) Prepare(ctx context.Context, claim *resourceapi.ResourceClaim) (store.Claim, error) {
-	planned, err := p.plan(claim)
+	planned, err := p.plan(ctx, claim)
 	if err != nil {
 		return store.Claim{}, err
 	}
@@ -165,7 +167,7 @@ func (p *Preparer) tryReserve(ctx context.Context, planned store.Claim, tolerate
 		return store.Claim{}, conflicting, nil
 	}
 	// Most claims change nothing on the hardware, so there is no intent to write first.
-	if p.opts.GPUs.Fits(planned.Uses()) && p.checkProcesses(ctx, planned) == nil {
+	if !planned.HasSlot() && p.opts.GPUs.Fits(planned.Uses()) && p.checkProcesses(ctx, planned) == nil {
 		planned.Pending = false
 	}
 	return planned, nil, p.opts.Store.Claims.Put(planned.UID, planned)
@@ -194,7 +196,7 @@ func (p *Preparer) changeHardware(ctx context.Context, record store.Claim) (stor
 	if err := p.checkNodes(record); err != nil {
 		return store.Claim{}, p.backOff(record, err)
 	}
-	return record, nil
+	return record, p.confirmChannels(ctx, record)
 }
 
 // markPrepared replaces the record that reserved the devices, unless that has gone meanwhile.
@@ -204,7 +206,8 @@ func (p *Preparer) markPrepared(ctx context.Context, record store.Claim) error {
 		return fmt.Errorf("lock the store: %w", err)
 	}
 	defer unlock()
-	if stored, err := p.opts.Store.Claims.Get(record.UID); err != nil || !p.opts.Store.StandsFor(stored, record.Allocation) {
+	if stored, err := p.opts.Store.Claims.Get(record.UID); err != nil || !p.opts.Store.StandsFor(stored, record.Allocation) ||
+		!slices.EqualFunc(stored.Devices, record.Devices, func(a, b store.Device) bool { return a.Channel == b.Channel }) {
 		return device.Transient(errors.New("its record was removed or damaged while it was being prepared"))
 	}
 	return p.opts.Store.Claims.Put(record.UID, record)

@@ -2,6 +2,7 @@ package prepare
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/gpugraft/gpugraft/claims/internal/store"
@@ -55,14 +56,14 @@ func (p *Preparer) Demand() (uses []device.Use, err error) {
 	guess := func(a device.Assignment) {
 		uses = append(uses, device.Use{Device: device.Device{Name: a.Device}, AdminAccess: a.AdminAccess, MPS: device.MPS{Daemon: a.ClaimUID}, Unknown: true})
 	}
-	for _, holder := range p.opts.Holders.All() {
+	for _, holder := range slices.Concat(p.opts.Holders.All(), p.opts.Holders.OfSlots()) {
 		if !recorded[held{holder.ClaimUID, holder.Device}] {
 			guess(holder.Assignment)
 		}
 	}
 	if len(unreadable) > 0 {
 		for _, found := range p.opts.Entitlements.All() {
-			for _, a := range found.Assignments() {
+			for _, a := range found.WithSlots() {
 				if unreadable[a.ClaimUID] != nil {
 					guess(a)
 				}

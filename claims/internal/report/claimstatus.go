@@ -121,7 +121,9 @@ func (r *StatusWriter) Write(ctx context.Context, uid string) error {
 	}
 	updated := claim.DeepCopy()
 	for _, prepared := range record.Devices {
-		r.setEntry(&updated.Status, allocation.DriverOf(claim, r.claims.Driver, prepared.Name), prepared)
+		if !prepared.IsSlot() {
+			r.setEntry(&updated.Status, allocation.DriverOf(claim, r.claims.Driver, prepared.Name), prepared)
+		}
 	}
 	if reflect.DeepEqual(updated.Status, claim.Status) {
 		return nil

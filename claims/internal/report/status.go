@@ -86,11 +86,8 @@ func (v View) addClaims(gpu *status.GPU, records []store.Claim, holders []device
 				continue
 			}
 			claim := status.Claim{
-				Namespace: record.Namespace, Name: record.Name, Request: use.Request, State: "prepared", AdminAccess: use.AdminAccess,
+				Namespace: record.Namespace, Name: record.Name, Request: use.Request, State: record.State(), AdminAccess: use.AdminAccess,
 				Shared: use.Shared, TimeSlice: use.TimeSlice, MPS: use.MPS.Daemon != "", Containers: take(record.UID, use.Request, use.Name),
-			}
-			if record.Pending {
-				claim.State = "preparing"
 			}
 			add(status.Partition{Name: use.Name, UUID: use.UUID, Profile: use.Partition.ProfileName(), Lost: !record.Pending && hardware.CheckPartition(v.State.GPUs, use.Device) != nil}, claim)
 		}

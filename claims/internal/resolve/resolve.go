@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -74,6 +75,9 @@ func (r *Resolver) Resolve(ctx context.Context, container device.Container) (dev
 		if err := r.Preparer.EnsureRestored(ctx, record, container); err != nil {
 			return grant, fmt.Errorf("the claim %s is not ready: %w", record.Name, err)
 		}
+	}
+	if !slices.ContainsFunc(uses, func(use device.Use) bool { return !use.IsSlot() }) && r.BlocksToolkit(container) {
+		grant.Edits.Env = append(grant.Edits.Env, device.NoToolkitDevices)
 	}
 	grant.Confirm = func() error { return r.Store.StillPrepared(records) }
 	return grant, nil

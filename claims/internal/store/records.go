@@ -33,9 +33,20 @@ func (c Claim) Uses() (uses []device.Use) {
 	return uses
 }
 
-// Holding leaves admin access out of Uses.
+// Holding leaves admin access and slots out of Uses.
 func (c Claim) Holding() []device.Use {
-	return slices.DeleteFunc(c.Uses(), func(use device.Use) bool { return use.AdminAccess })
+	return slices.DeleteFunc(c.Uses(), func(use device.Use) bool { return use.AdminAccess || use.IsSlot() })
+}
+
+// HasSlot reports whether the claim is for an IMEX channel, alone or beside GPUs.
+func (c Claim) HasSlot() bool { return slices.ContainsFunc(c.Devices, Device.IsSlot) }
+
+// State is as in status.Claim.
+func (c Claim) State() string {
+	if c.Pending {
+		return "preparing"
+	}
+	return "prepared"
 }
 
 func (c Claim) String() string { return c.Namespace + "/" + c.Name }

@@ -81,12 +81,13 @@ func (s *Store) Prepared(uid string) (Claim, bool) {
 }
 
 // HasClaims is for a start: the kubelet has yet to unprepare the claim of a pod that was deleted by force, even after a reboot.
-func (s *Store) HasClaims() (claims, monitors bool) {
+func (s *Store) HasClaims() (claims, monitors, slots bool) {
 	_, _ = s.mirror.Each(func(record *Claim) {
-		claims = claims || !record.FromKubelet
+		claims = claims || !record.FromKubelet && (!record.HasSlot() || len(record.Holding()) > 0)
+		slots = slots || record.HasSlot()
 		monitors = monitors || slices.ContainsFunc(record.Devices, func(prepared Device) bool { return prepared.Monitor })
 	})
-	return claims, monitors
+	return claims, monitors, slots
 }
 
 // Lock takes a claim's lock and those of the named devices. A caller holds one

@@ -100,6 +100,36 @@ standby:
       cpu: 5m
       memory: 16Mi
 
+computeDomains:
+  # Serve NVIDIA's ComputeDomain, for jobs that span nodes over NVLink.
+  enabled: false
+  # Who runs nvidia-imex: driverManaged, with the DaemonSet gpugraft-imex, or hostManaged, with the node's own service.
+  imexMode: driverManaged
+  # The command socket of that service.
+  hostSocket: /etc/nvidia-imex/imex_ctrl.sock
+  # The most nodes of one NVLink clique, under driverManaged.
+  maxNodesPerClique: 18
+  # Namespaces whose domains may have allocationMode All, which opens every tenant's channel.
+  allChannelsNamespaces: []
+  # Of the pod that runs nvidia-imex.
+  resources:
+    requests:
+      cpu: 5m
+      memory: 32Mi
+  controller:
+    # One of them leads.
+    replicas: 2
+    # As in a pod.
+    nodeSelector:
+      kubernetes.io/os: linux
+    # As in a pod.
+    tolerations: []
+    # Of its pod.
+    resources:
+      requests:
+        cpu: 10m
+        memory: 64Mi
+
 health:
   # Watch the GPUs for faults. That holds the kernel module until the node is drained.
   enabled: true
@@ -230,7 +260,7 @@ tolerations:
 affinity: {}
 # For the driver's pods.
 podAnnotations: {}
-# For the pods of the driver, the standby, MPS and helm test.
+# For the pods of the driver, the standby, MPS, IMEX, the controller and helm test.
 podLabels: {}
 # For every object of the chart, and those pods. They cannot replace the DaemonSets' own.
 commonLabels: {}

@@ -184,8 +184,16 @@ func (r *request) deviceNodes() ([]specs.LinuxDevice, error) {
 		}
 		nodes = append(nodes, more...)
 	}
+	return r.devices(nodes)
+}
 
-	var devices []specs.LinuxDevice
+// Devices returns what gives a container some nodes that are on no GPU.
+func (b Builder) Devices(nodes []kernel.Node, container device.Container) ([]specs.LinuxDevice, error) {
+	r := request{Snapshot: b.Cards.Snapshot(), opts: b, container: container}
+	return r.devices(nodes)
+}
+
+func (r *request) devices(nodes []kernel.Node) (devices []specs.LinuxDevice, err error) {
 	for _, node := range nodes {
 		if err := r.checkVisible(node); err != nil {
 			return nil, err

@@ -14,10 +14,15 @@ func Switches(hostRoot string) int {
 
 // FabricManager returns the ID of its process. Its socket would outlast a crash.
 func FabricManager(hostRoot string) (pid string, running bool) {
+	return FindProcess(hostRoot, "nv-fabricmanager")
+}
+
+// FindProcess returns the ID of one that runs a program.
+func FindProcess(hostRoot, program string) (pid string, running bool) {
 	processes, _ := os.ReadDir(filepath.Join(hostRoot, "proc"))
 	for _, process := range processes {
 		// The kernel keeps 15 bytes of a name.
-		if name, _ := os.ReadFile(filepath.Join(hostRoot, "proc", process.Name(), "comm")); strings.HasPrefix(string(name), "nv-fabricmanage") {
+		if name, _ := os.ReadFile(filepath.Join(hostRoot, "proc", process.Name(), "comm")); strings.TrimSpace(string(name)) == program[:min(len(program), 15)] {
 			return process.Name(), true
 		}
 	}

@@ -15,8 +15,9 @@ import (
 
 // Node is a character device.
 type Node struct {
-	Path         string
-	Major, Minor int64
+	Path  string `json:"path"`
+	Major int64  `json:"major"`
+	Minor int64  `json:"minor"`
 }
 
 // DRMNodes returns a card's nodes under /dev/dri. It has none without nvidia_drm.

@@ -18,6 +18,7 @@ import (
 
 	"github.com/gpugraft/gpugraft/hack/nvidia"
 	"github.com/gpugraft/gpugraft/hack/sim"
+	"github.com/gpugraft/gpugraft/internal/filelock"
 )
 
 // folderVariable makes the test binary a supervisor, which can be frozen by itself.
@@ -36,7 +37,7 @@ func testFrozenSupervisor(t *testing.T, root nvidia.Root) {
 	supervisor := exec.CommandContext(t.Context(), os.Args[0])
 	supervisor.Env = append(os.Environ(), folderVariable+"="+filepath.Dir(f.dir))
 	require.NoError(t, supervisor.Start())
-	staged.eventually(func() bool { return isLocked(f.limitsLockPath()) })
+	staged.eventually(func() bool { return filelock.Exclusive(f.limitsLockPath()) })
 	require.NoError(t, f.Start(t.Context(), "first", order))
 
 	staged.freeze(supervisor.Process.Pid)

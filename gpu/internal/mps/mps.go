@@ -17,9 +17,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gofrs/flock"
-
 	"github.com/gpugraft/gpugraft/internal/deadline"
+	"github.com/gpugraft/gpugraft/internal/filelock"
 	"github.com/gpugraft/gpugraft/internal/recorddir"
 )
 
@@ -82,25 +81,18 @@ func (f Folder) PipeDir(name string) string { return filepath.Join(f.home(name),
 func (f Folder) ShmDir(name string) string { return filepath.Join(f.home(name), "shm") }
 
 // Supervised reports whether a supervisor runs.
-func (f Folder) Supervised() bool { return isLocked(f.lockPath()) }
+func (f Folder) Supervised() bool { return filelock.Exclusive(f.lockPath()) }
 
 // DropsLimits reports whether an order's memory limits would be lost on the supervisor that runs.
 // One that sets them holds a second lock, which unlike a mark cannot outlast it.
 func (f Folder) DropsLimits(order Order) bool {
-	return order.limitsMemory() && !isLocked(f.limitsLockPath()) && f.Supervised()
+	return order.limitsMemory() && !filelock.Exclusive(f.limitsLockPath()) && f.Supervised()
 }
 
 // LastIncident returns a daemon's, which is zero if there has been none.
 func (f Folder) LastIncident(name string) Incident {
 	now, _ := f.statuses.Get(name)
 	return now.Incident
-}
-
-func isLocked(path string) bool {
-	lock := flock.New(path, flock.SetFlag(os.O_RDONLY))
-	defer lock.Close()
-	free, err := lock.TryRLock()
-	return err == nil && !free
 }
 
 // errStarting is Check's answer until the first start has ended.

@@ -19,6 +19,7 @@ import (
 	"github.com/gpugraft/gpugraft/hack/nvidia"
 	"github.com/gpugraft/gpugraft/hack/sim"
 	"github.com/gpugraft/gpugraft/internal/device"
+	"github.com/gpugraft/gpugraft/internal/filelock"
 )
 
 // node has a supervisor, and a staged driver that is real or simulated. It needs nvidia.Isolate.
@@ -69,7 +70,7 @@ func newNode(t *testing.T, root nvidia.Root) *node {
 		cancel()
 		running.Wait()
 	})
-	n.eventually(func() bool { return isLocked(n.limitsLockPath()) })
+	n.eventually(func() bool { return filelock.Exclusive(n.limitsLockPath()) })
 	return n
 }
 

@@ -71,24 +71,28 @@ func (lib library) describe(index int) (card Card, err error) {
 	card.Symptoms, card.Links = lib.symptoms(handle), lib.links(handle)
 	// MIG mode shuts a card's NVLinks down, and suspends its joining of the fabric wherever that has got to.
 	if card.FabricKnown = switchable; switchable && mode != nvml.DEVICE_MIG_ENABLE {
-		card.Unready, card.FabricKnown = lib.fabric(handle)
+		card.Clique, card.Unready, card.FabricKnown = lib.fabric(handle)
 	}
 	return card, nil
 }
 
-// fabric says why CUDA cannot start on a card yet. NVML lists it all the same.
-func (lib library) fabric(handle nvml.Device) (unready string, known bool) {
+// fabric returns a card's clique, or says why CUDA cannot start on it yet. NVML lists it all the same.
+func (lib library) fabric(handle nvml.Device) (clique, unready string, known bool) {
 	info, err := call(lib, "nvmlDeviceGetGpuFabricInfo", handle.GetGpuFabricInfo)
 	switch status := nvml.Return(info.Status); {
 	case err != nil:
-		return "", errors.Is(err, nvml.ERROR_NOT_SUPPORTED)
+		return "", "", errors.Is(err, nvml.ERROR_NOT_SUPPORTED)
 	case info.State == nvml.GPU_FABRIC_STATE_NOT_STARTED, info.State == nvml.GPU_FABRIC_STATE_IN_PROGRESS:
-		return "it has not joined the NVSwitch fabric yet; if that lasts, check nvidia-fabricmanager on the node", true
+		return "", "it has not joined the NVSwitch fabric yet; if that lasts, check nvidia-fabricmanager on the node", true
 	// The module's status is NOT_SUPPORTED for a card that it keeps out of the fabric, and that works alone.
 	case info.State == nvml.GPU_FABRIC_STATE_COMPLETED && status != nvml.SUCCESS && status != nvml.ERROR_NOT_SUPPORTED:
-		return fmt.Sprintf("it has failed to join the NVSwitch fabric (%v); see /var/log/fabricmanager.log on the node", status), true
+		return "", fmt.Sprintf("it has failed to join the NVSwitch fabric (%v); see /var/log/fabricmanager.log on the node", status), true
+	// A fabric that ends at the node has no UUID.
+	case info.State == nvml.GPU_FABRIC_STATE_COMPLETED && status == nvml.SUCCESS && info.ClusterUuid != [16]uint8{}:
+		id := info.ClusterUuid
+		return fmt.Sprintf("%x-%x-%x-%x-%x.%d", id[:4], id[4:6], id[6:8], id[8:10], id[10:], info.CliqueId), "", true
 	}
-	return "", true
+	return "", "", true
 }
 
 // addOptional fills in what a GPU can be used without. Any of these calls may

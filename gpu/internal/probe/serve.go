@@ -91,7 +91,7 @@ func (s *server) serve(request Request) (reply Reply, err error) {
 	case SetComputeMode:
 		err = s.do("nvmlDeviceSetComputeMode", func() nvml.Return { return card.SetComputeMode(nvml.ComputeMode(request.Value)) })
 	case GetFabric:
-		reply.Unready, _ = s.fabric(card)
+		_, reply.Unready, _ = s.fabric(card)
 	case Sample:
 		reply.Sample = s.sample(card, request)
 	case LimitMemory:

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/gpugraft/gpugraft/gpu/internal/inventory"
@@ -29,7 +30,16 @@ type Editor interface {
 	Edit(edits *device.Edits, uses []device.Use, container device.Container) error
 }
 
-// Use is a use with its card. A change may fill in the device's identity, which later features then see.
+// SlotFeature is a Feature of the slots for IMEX channels. It sees only those, and the other features see none.
+type SlotFeature interface{ ServesSlots() }
+
+// usesOf returns those that a feature is to see.
+func usesOf[U interface{ IsSlot() bool }](feature Feature, uses []U) []U {
+	_, slots := feature.(SlotFeature)
+	return slices.DeleteFunc(slices.Clone(uses), func(use U) bool { return use.IsSlot() != slots })
+}
+
+// Use is a use with its card, if it is on one. A change may fill in the device's identity, which later features then see.
 type Use struct {
 	*device.Use
 	Card device.GPU

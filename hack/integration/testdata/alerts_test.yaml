@@ -1,6 +1,6 @@
 # Unit tests for promtool, with one sample a minute. Most ask for every alert
 # that fires, so each also shows that the other nodes and alerts stay quiet.
-rule_files: [../../../deploy/helm/gpugraft/files/alerts.yaml]
+rule_files: [../../../deploy/helm/gpugraft/files/alerts.yaml, ../../../deploy/helm/gpugraft/files/domain-alerts.yaml]
 tests:
   - name: a busy and healthy node raises nothing
     interval: 1m
@@ -224,3 +224,22 @@ tests:
           - {labels: '{UUID="GPU-1", workload_namespace="ml", workload_pod="first", workload_container="main"}', value: 4000}
           - {labels: '{UUID="GPU-1", workload_namespace="ml", workload_pod="second", workload_container="main"}', value: 4000}
           - {labels: '{UUID="GPU-2", GPU_I_ID="7", workload_namespace="ml", workload_pod="small", workload_container="main"}', value: 500}
+
+  - name: compute domains
+    interval: 1m
+    input_series:
+      - *scraped
+      - {series: 'gpugraft_imex_ready{job="gpugraft", node="a", clique="c.1"}', values: 1x40}
+      - {series: 'gpugraft_imex_ready{job="gpugraft", node="b", clique="c.1"}', values: 1x20 0x19}
+      - {series: 'gpugraft_controller_working{job="gpugraft-controller", node="a"}', values: 0x40}
+      - {series: 'gpugraft_controller_working{job="gpugraft-controller", node="b"}', values: 1x20 0x19}
+      - {series: 'gpugraft_imex_channels{job="gpugraft-controller", state="assigned"}', values: 1000x20 1900x19}
+      - {series: 'gpugraft_imex_channels{job="gpugraft-controller", state="free"}', values: 1047x20 147x19}
+    promql_expr_test:
+      - {eval_time: 30m, expr: *firing, exp_samples: []}
+      - eval_time: 31m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="GpugraftIMEXNotReady", node="b"}', value: 1}
+          - {labels: '{alertname="GpugraftControllerNotWorking"}', value: 1}
+          - {labels: '{alertname="GpugraftChannelsRunningOut"}', value: 1}

@@ -143,7 +143,9 @@ func checkReports(c Container, records []audit.Record) []string {
 func promise(record audit.Record) Report {
 	var report Report
 	for _, device := range record.Devices {
-		report.GPUs = append(report.GPUs, device.UUID)
+		if !device.IsSlot() {
+			report.GPUs = append(report.GPUs, device.UUID)
+		}
 	}
 	for _, node := range record.DeviceNodes {
 		report.Nodes = append(report.Nodes, fmt.Sprintf("%s %d:%d", node.Path, node.Major, node.Minor))
@@ -187,7 +189,7 @@ func checkIntervals(records []audit.Record) []string {
 	return problems
 }
 
-// checkExclusive wants no two claims to have run on one device at the same time, except as shares.
+// checkExclusive wants no two claims to have run on one device at the same time, except as shares, and no two domains on one channel.
 func checkExclusive(records []audit.Record) []string {
 	var problems []string
 	runs := slices.DeleteFunc(slices.Clone(records), func(r audit.Record) bool {
@@ -200,7 +202,11 @@ func checkExclusive(records []audit.Record) []string {
 			}
 			for _, x := range a.Devices {
 				for _, y := range b.Devices {
-					if x.UUID == y.UUID && x.ClaimUID != y.ClaimUID && !x.AdminAccess && !y.AdminAccess && (x.ShareID == "" || y.ShareID == "") {
+					if x.IsSlot() || y.IsSlot() {
+						if x.Channel.Number != 0 && x.Channel.Number == y.Channel.Number && x.Channel.DomainUID != y.Channel.DomainUID {
+							problems = append(problems, fmt.Sprintf("pods %s and %s of two domains held %s at the same time", a.Pod, b.Pod, x.Channel))
+						}
+					} else if x.UUID == y.UUID && x.ClaimUID != y.ClaimUID && !x.AdminAccess && !y.AdminAccess && (x.ShareID == "" || y.ShareID == "") {
 						problems = append(problems, fmt.Sprintf("pods %s and %s held %s at the same time", a.Pod, b.Pod, x.UUID))
 					}
 				}

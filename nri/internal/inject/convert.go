@@ -51,6 +51,13 @@ func recordOf(runtime audit.Runtime, pod *api.PodSandbox, ctr *api.Container, gr
 		Devices:   grant.Devices,
 	}
 	for _, node := range grant.Edits.Devices {
+		// All channels are 2,048, and the runtime hands each container's annotation to every plugin.
+		if n := len(record.DeviceNodes); n > 0 && path.Dir(node.Path) == device.ChannelDir {
+			if last := &record.DeviceNodes[n-1]; path.Dir(last.Path) == device.ChannelDir && node.Minor == last.Minor+int64(last.Further)+1 {
+				last.Further++
+				continue
+			}
+		}
 		record.DeviceNodes = append(record.DeviceNodes, audit.DeviceNode{Path: node.Path, Major: node.Major, Minor: node.Minor})
 	}
 	for _, mount := range grant.Edits.Mounts {

@@ -49,6 +49,9 @@ func Ask(ctx context.Context, c cluster.Cluster, name string) (*Answer, error) {
 	if q.events, err = eventsOf(ctx, c, "involvedObject.uid="+string(pod.UID)); err != nil {
 		return nil, err
 	}
+	if answer, err := q.byDomain(ctx); answer != nil || err != nil {
+		return answer, err
+	}
 	switch {
 	case len(pod.Spec.ResourceClaims) == 0 && len(cluster.LimitsOf(pod)) == 0:
 		return because("no-request", "Give a container the limit nvidia.com/gpu, or a claim. NVIDIA_VISIBLE_DEVICES and a runtime class grant nothing.", "It asks for no GPU"), nil

@@ -13,6 +13,8 @@ device-plugin-configs: {takes: optionalPath}
 device-plugin-default-config: {takes: text}
 mig-strategy: {takes: migStrategy, value: devicePlugin.migStrategy}
 node-labels: {takes: bool, value: nodeLabels.enabled, fixed: true}
+compute-domains-namespace: {takes: optionalName}
+imex-host-socket: {takes: optionalPath, value: computeDomains.hostSocket}
 host-root: {takes: path, fixed: true}
 driver-root: {takes: optionalPath, value: node.driverRoot, fixed: true}
 state-dir: {takes: path, value: node.stateDir, fixed: true}

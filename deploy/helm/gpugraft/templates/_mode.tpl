@@ -50,3 +50,13 @@ is to make it, and the default. It is empty where there are none. Takes the pool
 - at '{{ $place }}/devicePlugin/config/default': devicePlugin.config has no config named {{ quote $configs.default }}
 {{- end }}
 {{- end }}
+
+{{- /* Not empty if compute domains are on. */}}
+{{- define "gpugraft.hasDomains" -}}
+{{ if (.Values.computeDomains).enabled }}yes{{ end }}
+{{- end }}
+
+{{- /* Not empty if gpugraft then runs nvidia-imex. */}}
+{{- define "gpugraft.runsIMEX" -}}
+{{ if and (include "gpugraft.hasDomains" .) (ne (.Values.computeDomains.imexMode | default "") "hostManaged") }}yes{{ end }}
+{{- end }}

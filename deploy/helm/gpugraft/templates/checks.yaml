@@ -121,6 +121,12 @@ once and in words. The schema checks only keys and types, since it would quote a
 {{- range $index, $name := .Values.guard.extraResources }}
   {{- include "gpugraft.check" (list (print "/guard/extraResources/" $index) "guard.extraResources" "resource" $name) }}
 {{- end }}
+{{- range $index, $name := (.Values.computeDomains).allChannelsNamespaces }}
+  {{- include "gpugraft.check" (list (print "/computeDomains/allChannelsNamespaces/" $index) "computeDomains.allChannelsNamespaces" "namespace" $name) }}
+{{- end }}
+{{- if and (include "gpugraft.hasDomains" .) (not (include "gpugraft.since" (list . "1.32"))) }}
+- at '/computeDomains/enabled': compute domains need DRA, and so Kubernetes 1.32 or later, in either mode
+{{- end }}
 {{- range $name, $changes := (.Values.monitoring).alerts }}
   {{- if hasKey $changes "for" }}{{ include "gpugraft.check" (list (printf "/monitoring/alerts/%s/for" $name) "an alert's wait" "wait" (toString $changes.for)) }}{{ end }}
 {{- end }}

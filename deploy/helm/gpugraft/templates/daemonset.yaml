@@ -25,7 +25,10 @@ spec:
         gpugraft.io/pool: {{ . | quote }}
         {{- end }}
       annotations:
-        gpugraft.io/wanted-mps-revision: {{ include "gpugraft.mpsRevision" (list $ $values) }}
+        gpugraft.io/wanted-mps-revision: {{ include "gpugraft.supervisorRevision" (list $ $values "mps") }}
+        {{- if include "gpugraft.runsIMEX" $ }}
+        gpugraft.io/wanted-imex-revision: {{ include "gpugraft.supervisorRevision" (list $ $values "imex") }}
+        {{- end }}
         {{- with $values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -74,6 +77,12 @@ spec:
             - {name: GPUGRAFT_DRIVER_ROOT, value: {{ quote ($node.driverRoot | default "") }}}
             - {name: GPUGRAFT_BLOCK_TOOLKIT, value: {{ ($values.toolkit).block | default false | quote }}}
             - {name: GPUGRAFT_DAEMON_SET, value: {{ print (include "gpugraft.namespace" $) "/" $name | quote }}}
+            {{- if include "gpugraft.hasDomains" $ }}
+            - {name: GPUGRAFT_COMPUTE_DOMAINS_NAMESPACE, value: {{ include "gpugraft.namespace" $ | quote }}}
+            {{- if not (include "gpugraft.runsIMEX" $) }}
+            - {name: GPUGRAFT_IMEX_HOST_SOCKET, value: {{ $.Values.computeDomains.hostSocket | default "/etc/nvidia-imex/imex_ctrl.sock" | quote }}}
+            {{- end }}
+            {{- end }}
             - name: GPUGRAFT_POD_UID
               valueFrom: {fieldRef: {fieldPath: metadata.uid}}
             {{- with $values.extraEnv }}

@@ -10,6 +10,7 @@ runs once for each object of that kind in the pod's namespace, which a pod names
 {{- $classes = append $classes .name }}
 {{- with .limit }}{{ $names = append $names . }}{{ end }}
 {{- end }}
+{{- if include "gpugraft.hasDomains" .root }}{{ $classes = concat $classes (list "compute-domain-default-channel.nvidia.com" "compute-domain-channel.nvidia.com") }}{{ end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy

@@ -2,6 +2,7 @@
 {{- $namespace := include "gpugraft.namespace" . }}
 {{- $labels := merge (include "gpugraft.selector" . | fromYaml) ($monitoring.labels | default dict) (include "gpugraft.labels" . | fromYaml) }}
 {{- $file := .Files.Get "files/alerts.yaml" | fromYaml }}
+{{- if include "gpugraft.hasDomains" . }}{{ $_ := set $file "groups" (concat $file.groups (.Files.Get "files/domain-alerts.yaml" | fromYaml).groups) }}{{ end }}
 {{- $names := list }}
 {{- range $group := $file.groups }}
   {{- $rules := list }}
@@ -32,27 +33,28 @@ spec:
       relabelings:
         - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
         - {action: replace, targetLabel: job, replacement: gpugraft}
-{{- $standby := false }}
-{{- range include "gpugraft.pools" . | fromJsonArray }}{{ $standby = or $standby (dig "standby" "enabled" true .) }}{{ end }}
-{{- if $standby }}
+{{- $others := list }}
+{{- range include "gpugraft.pools" . | fromJsonArray }}{{ if dig "standby" "enabled" true . }}{{ $others = list "gpugraft-standby" }}{{ end }}{{ end }}
+{{- if include "gpugraft.hasDomains" . }}{{ $others = append $others "gpugraft-controller" }}{{ end }}
+{{- range $others }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  name: gpugraft-standby
+  name: {{ . }}
   namespace: {{ $namespace | quote }}
   labels: {{- toYaml $labels | nindent 4 }}
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: gpugraft-standby
-      app.kubernetes.io/instance: {{ .Release.Name | quote }}
+      app.kubernetes.io/name: {{ . }}
+      app.kubernetes.io/instance: {{ $.Release.Name | quote }}
   podMetricsEndpoints:
     - port: http
       # A job of its own keeps it from passing for a driver that is up.
       relabelings:
         - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
-        - {action: replace, targetLabel: job, replacement: gpugraft-standby}
+        - {action: replace, targetLabel: job, replacement: {{ . }}}
 {{- end }}
 {{- end }}
 {{- if $monitoring.prometheusRule }}

@@ -35,6 +35,7 @@ spec:
 {{- end }}
 
 {{- if (.Values.slicePolicy).create }}
+{{- $domains := include "gpugraft.hasDomains" . }}
 {{- $drivers := printf "['%s', 'monitor.gpugraft.io']" .Values.driverName }}
 {{- include "gpugraft.ownNodePolicy" (dict "root" . "name" "gpugraft-own-slices" "group" "resource.k8s.io" "resource" "resourceslices" "operations" "CREATE, UPDATE, DELETE") }}
     - name: slice
@@ -43,7 +44,7 @@ spec:
     - expression: variables.node != ''
       message: gpugraft may write ResourceSlices only with the token of a pod on a node
     # The driver and the node of a slice cannot be changed.
-    - expression: variables.slice.spec.?nodeName.orValue('') == variables.node && variables.slice.spec.driver in {{ $drivers }}
+    - expression: variables.slice.spec.?nodeName.orValue('') == variables.node && variables.slice.spec.driver in {{ $drivers }}{{ if $domains }} + ['compute-domain.nvidia.com']{{ end }}
       messageExpression: "'gpugraft on ' + variables.node + ' may write only the ResourceSlices of {{ .Values.driverName }} for that node'"
 {{- if include "gpugraft.hasDRA" . }}
 {{- include "gpugraft.ownNodePolicy" (dict "root" . "name" "gpugraft-own-status" "group" "resource.k8s.io" "resource" "resourceclaims/status" "operations" "UPDATE") }}
@@ -57,8 +58,14 @@ spec:
 {{- end }}
 {{- include "gpugraft.ownNodePolicy" (dict "root" . "name" "gpugraft-own-mps-pod" "group" "" "resource" "pods" "operations" "DELETE") }}
   validations:
-    - expression: oldObject.spec.?nodeName.orValue('-') == variables.node && oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'gpugraft-mps'
-      message: gpugraft may delete only the MPS pod of its own node
+    - expression: oldObject.spec.?nodeName.orValue('-') == variables.node && oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') {{ if $domains }}in ['gpugraft-mps', 'gpugraft-imex']{{ else }}== 'gpugraft-mps'{{ end }}
+      message: gpugraft may delete only the MPS {{ if $domains }}or IMEX {{ end }}pod of its own node
+{{- if $domains }}
+{{- include "gpugraft.ownNodePolicy" (dict "root" . "name" "gpugraft-own-report" "group" "" "resource" "configmaps" "operations" "CREATE, UPDATE") }}
+  validations:
+    - expression: variables.node != '' && object.metadata.name == 'gpugraft-node-' + variables.node
+      message: gpugraft may write only the report of its own node
+{{- end }}
 {{- if include "gpugraft.labelsNodes" . }}
 {{- include "gpugraft.ownNodePolicy" (dict "root" . "name" "gpugraft-own-labels" "group" "" "resource" "nodes" "operations" "UPDATE") }}
     {{- range list "labels" "annotations" }}
@@ -71,7 +78,7 @@ spec:
     - expression: object.metadata.name == variables.node
       message: gpugraft may label only its own node
     - expression: >-
-        variables.labels.all(key, key.matches('^nvidia[.]com/((gpu|mig-[a-z0-9.-]+)[.](product|count|memory|replicas|sharing-strategy|multiprocessors|slices[.][a-z]+|engines[.][a-z]+)|gpu[.](compute[.][a-z]+|family|machine|mode)|cuda[.](driver|runtime)(-version)?[.][a-z]+|mig[.](capable|strategy)|mps[.]capable|gfd[.]timestamp)$')) &&
+        variables.labels.all(key, key.matches('^nvidia[.]com/((gpu|mig-[a-z0-9.-]+)[.](product|count|memory|replicas|sharing-strategy|multiprocessors|slices[.][a-z]+|engines[.][a-z]+)|gpu[.](clique|compute[.][a-z]+|family|machine|mode)|cuda[.](driver|runtime)(-version)?[.][a-z]+|mig[.](capable|strategy)|mps[.]capable|gfd[.]timestamp)$')) &&
         variables.annotations.all(key, key == 'gpugraft.io/labels') && object.?spec == oldObject.?spec &&
         object.metadata.?finalizers == oldObject.metadata.?finalizers && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
       message: gpugraft may change only the labels of GPU Feature Discovery on a Node

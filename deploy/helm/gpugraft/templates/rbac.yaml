@@ -15,7 +15,7 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     {{- /* Device-plugin mode clears away the slices of DRA mode, and sees its last claims out. */}}
-    verbs: {{ if $dra }}[list, watch, create, update, delete]{{ else }}[list, delete]{{ end }}
+    verbs: {{ if or $dra (include "gpugraft.hasDomains" .) }}[list, watch, create, update, delete]{{ else }}[list, delete]{{ end }}
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
@@ -66,6 +66,12 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get]
+  {{- if include "gpugraft.hasDomains" . }}
+  # It reads the controller's records, and writes its node's report.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, update]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,11 +1,12 @@
-{{- /* A pool may have a name that begins with mps, and its driver has the first right to it. */}}
-{{- $name := "gpugraft-mps" }}
-{{- range .Values.nodePools }}{{ if hasPrefix "mps" .name }}{{ $name = "mps-gpugraft" }}{{ end }}{{ end }}
 {{- $any := false }}
-{{- range $values := include "gpugraft.pools" . | fromJsonArray }}
-{{- if dig "mps" "enabled" true $values }}
+{{- range $kind := list "mps" "imex" }}
+{{- /* A pool may have a name that begins alike, and its driver has the first right to it. */}}
+{{- $name := print "gpugraft-" $kind }}
+{{- range $.Values.nodePools }}{{ if hasPrefix $kind .name }}{{ $name = print $kind "-gpugraft" }}{{ end }}{{ end }}
+{{- range $values := include "gpugraft.pools" $ | fromJsonArray }}
+{{- if eq $kind "mps" | ternary (dig "mps" "enabled" true $values) (include "gpugraft.runsIMEX" $) }}
 {{- $any = true }}
-{{- $selector := dict "app.kubernetes.io/name" "gpugraft-mps" "app.kubernetes.io/instance" $.Release.Name }}
+{{- $selector := dict "app.kubernetes.io/name" (print "gpugraft-" $kind) "app.kubernetes.io/instance" $.Release.Name }}
 {{- with $values.name }}{{ $_ := set $selector "gpugraft.io/pool" . }}{{ end }}
 ---
 apiVersion: apps/v1
@@ -17,18 +18,19 @@ metadata:
 spec:
   selector:
     matchLabels: {{- toYaml $selector | nindent 6 }}
-  # MPS clients die with their daemon, so the driver replaces this pod when it has none.
+  # Jobs die with their daemon, so the driver replaces this pod when it has none.
   updateStrategy:
     type: OnDelete
   template:
     metadata:
       labels: {{- merge dict $selector (include "gpugraft.podLabels" $values | fromYaml) | toYaml | nindent 8 }}
       annotations:
-        gpugraft.io/mps-revision: {{ include "gpugraft.mpsRevision" (list $ $values) }}
+        gpugraft.io/{{ $kind }}-revision: {{ include "gpugraft.supervisorRevision" (list $ $values $kind) }}
         {{- with ($.Values.openshift).scc }}
         openshift.io/required-scc: {{ . | quote }}
         {{- end }}
-    spec: {{- include "gpugraft.mpsPod" (list $ $values) | nindent 6 }}
+    spec: {{- include (printf "gpugraft.%sPod" $kind) (list $ $values) | nindent 6 }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- if $any }}

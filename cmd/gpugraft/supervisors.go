@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -8,13 +9,12 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
-
-	"github.com/gpugraft/gpugraft/gpu"
 )
 
-func newMPSCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "mps", Short: "Run the MPS daemons that this node's driver asks for", Args: cobra.NoArgs}
+func newSupervisorCommand(name, short string, supervise func(ctx context.Context, runDir string, log logrus.FieldLogger) error) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs}
 	runDir := cmd.Flags().String("run-dir", defaultRunDir, runDirUsage)
 	helper := cmd.Flags().String("helper", "", helperUsage)
 	var logging logFlags
@@ -29,9 +29,9 @@ func newMPSCommand() *cobra.Command {
 		signal.Ignore(syscall.SIGPIPE) // When the runtime restarts, the pipe behind the log may break.
 		log.WithField("version", currentStamp().version).Info("Starting")
 		if *helper != "" {
-			return fmt.Errorf("--helper %s: %w", *helper, syscall.Exec(*helper, []string{*helper, "mps", *runDir, logging.format, logging.level}, os.Environ()))
+			return fmt.Errorf("--helper %s: %w", *helper, syscall.Exec(*helper, []string{*helper, name, *runDir, logging.format, logging.level}, os.Environ()))
 		}
-		return gpu.SuperviseMPS(ctx, *runDir, log)
+		return supervise(ctx, *runDir, log)
 	}
 	return cmd
 }
