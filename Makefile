@@ -36,8 +36,8 @@ soak: ## Churn pods under faults in the lab: DURATION=20m SEED=1 (needs root)
 bench: bin/gpugraft dist/gpugraft-$(HOST_ARCH).tar ## Time the driver on one node in the lab, beside NVIDIA's with PEER=DIR: ONLY=prepare,hook (needs root)
 	@hack/measure.sh bench -image=dist/gpugraft-$(HOST_ARCH).tar $(if $(PEER),'-peer=$(PEER)') $(ONLY:%=-only=%)
 
-scale: build ## Count the API load of many drivers in the lab, and time the allocator: NODES=100 (needs root)
-	@hack/measure.sh scale $(NODES:%=-nodes=%)
+scale: build ## Count the API load of many drivers in the lab, and time the allocator: NODES=100 ONLY=domains (needs root)
+	@hack/measure.sh scale $(NODES:%=-nodes=%) $(ONLY:%=-only=%)
 
 test-vm: ## Run the end-to-end tests on Debian guests in QEMU, with reboots and power cuts (needs root)
 	@hack/test.sh vm

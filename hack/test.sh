@@ -29,13 +29,15 @@ skip() {
 	exit
 }
 
-# vm runs each of three labs, whatever became of the one before.
+# vm runs each of four labs, whatever became of the one before.
 vm() {
 	local status=0 options=${LAB_FLAGS:-}
 	echo "== One guest: a real kernel, systemd, kubelet, runtime and scheduler, with simulated GPUs"
 	LAB_FLAGS="--vm $options" in_lab -timeout=0 -full-node=10 "$@" || status=$?
 	echo "== Two guests with GPUs and one without"
 	LAB_FLAGS="--vm --nodes=3 --nodes-without-gpus=1 --gpus=H100:2 $options" in_lab -timeout=0 -run='^TestClusterSurvives' || status=$?
+	echo "== Two guests in one NVLink clique"
+	LAB_FLAGS="--vm --nodes=2 --gpus=H100+CLIQUE:4 --driver-version=580.82 $options" in_lab -timeout=0 -run='^TestJobsInTwoDomains' || status=$?
 	echo "== A guest that enforces SELinux"
 	LAB_FLAGS="--vm --selinux $options" in_lab -timeout=0 -run='UnderSELinux$' || status=$?
 	return "$status"

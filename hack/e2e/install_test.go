@@ -109,25 +109,27 @@ func TestTutorialWorksAsWritten(t *testing.T) {
 	assert.Regexp(t, `(?i)ok +nvml`, s.follow(page, "Check the node"))
 }
 
+// asDriver returns a client with the driver's account, and a token that is bound to an object.
+func (s scenario) asDriver(bound *authenticationv1.BoundObjectReference) kubernetes.Interface {
+	token, err := node.kube.CoreV1().ServiceAccounts(lab.Namespace).CreateToken(s.t.Context(), "gpugraft",
+		&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: bound}}, metav1.CreateOptions{})
+	require.NoError(s.t, err)
+	config := rest.CopyConfig(node.config)
+	config.BearerToken = token.Status.Token
+	return kubernetes.NewForConfigOrDie(config)
+}
+
 func TestOwnNodePoliciesKeepEachPodToItsNode(t *testing.T) {
 	s := begin(t)
 	pods, err := node.kube.CoreV1().Pods(lab.Namespace).List(t.Context(), driverPods)
 	require.NoError(t, err)
 	own := pods.Items[0]
-	as := func(bound *authenticationv1.BoundObjectReference) kubernetes.Interface {
-		token, err := node.kube.CoreV1().ServiceAccounts(lab.Namespace).CreateToken(t.Context(), "gpugraft",
-			&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: bound}}, metav1.CreateOptions{})
-		require.NoError(t, err)
-		config := rest.CopyConfig(node.config)
-		config.BearerToken = token.Status.Token
-		return kubernetes.NewForConfigOrDie(config)
-	}
 	slice := func(driver, nodeName string) *resourceapi.ResourceSlice {
 		return &resourceapi.ResourceSlice{ObjectMeta: metav1.ObjectMeta{Name: s.namespace}, Spec: resourceapi.ResourceSliceSpec{
 			Driver: driver, NodeName: &nodeName, Pool: resourceapi.ResourcePool{Name: nodeName, ResourceSliceCount: 1},
 		}}
 	}
-	client := as(&authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: own.Name, UID: own.UID})
+	client := s.asDriver(&authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: own.Name, UID: own.UID})
 	api := draclient.New(client).ResourceSlices()
 	dryRun := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
 	const refusal = "gpugraft on lab may write only the ResourceSlices of gpu.nvidia.com for that node"
@@ -138,7 +140,7 @@ func TestOwnNodePoliciesKeepEachPodToItsNode(t *testing.T) {
 	assert.ErrorContains(t, err, refusal)
 	_, err = api.Create(t.Context(), slice("other.example.com", lab.NodeName), dryRun)
 	assert.ErrorContains(t, err, refusal)
-	_, err = draclient.New(as(nil)).ResourceSlices().Create(t.Context(), slice(driverName, lab.NodeName), dryRun)
+	_, err = draclient.New(s.asDriver(nil)).ResourceSlices().Create(t.Context(), slice(driverName, lab.NodeName), dryRun)
 	assert.ErrorContains(t, err, "only with the token of a pod on a node")
 
 	others, err := node.dra.ResourceSlices().Create(t.Context(), slice(driverName, "other"), metav1.CreateOptions{})

@@ -55,7 +55,9 @@ func reinstall(ctx context.Context) error {
 }
 
 func soleDriverIsReady(ctx context.Context) error {
-	pods, err := node.kube.CoreV1().Pods(lab.Namespace).List(ctx, driverPods)
+	here := driverPods
+	here.FieldSelector = "spec.nodeName=" + node.Name
+	pods, err := node.kube.CoreV1().Pods(lab.Namespace).List(ctx, here)
 	if err == nil && len(pods.Items) != 1 {
 		err = fmt.Errorf("the driver has %d pods", len(pods.Items))
 	}

@@ -50,11 +50,13 @@ type fleet struct {
 	nodes map[string]*hollow.Node
 	// running and finished count the workloads' pods, and refused the containers that had to be tried again.
 	running, finished, refused int
+	// channels has that of each domain whose pod has run.
+	channels map[string]int64
 }
 
 func newFleet(cluster *hollow.Cluster, driver string) (*fleet, error) {
 	m, err := newMeter(cluster.Config)
-	return &fleet{Cluster: cluster, driver: driver, meter: m, nodes: map[string]*hollow.Node{}}, err
+	return &fleet{Cluster: cluster, driver: driver, meter: m, nodes: map[string]*hollow.Node{}, channels: map[string]int64{}}, err
 }
 
 func (f *fleet) close() {
@@ -66,20 +68,25 @@ func (f *fleet) close() {
 	f.meter.server.Close()
 }
 
-// exercise starts the drivers, fills the GPUs, rests and churns.
-func (f *fleet) exercise(ctx context.Context, nodes int) error {
+// exercise starts the drivers, fills the GPUs, rests and churns, and then turns to compute domains.
+func (f *fleet) exercise(ctx context.Context, nodes int, onlyDomains bool) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	gpus := nodes * gpusPerNode
 	filled := gpus * 9 / 10
-	for _, step := range []func() error{
+	steps := []func() error{
 		func() error { return f.addNodes(ctx, nodes) },
-		func() error { go f.beat(ctx); return f.start(ctx) },
-		func() error { return f.playKubelets(ctx, fail) },
-		func() error { return f.runJob(ctx, "fill", filled, filled) },
-		func() error { return f.rest(ctx) },
-		func() error { return f.runJob(ctx, shortJob, gpus-filled, churnRounds*(gpus-filled)) },
-	} {
+		func() error { go f.beat(ctx); return f.playKubelets(ctx, fail) },
+	}
+	if !onlyDomains {
+		steps = append(steps,
+			func() error { return f.start(ctx) },
+			func() error { return f.runJob(ctx, "fill", filled, filled) },
+			func() error { return f.rest(ctx, "90% of the GPUs in use") },
+			func() error { return f.runJob(ctx, shortJob, gpus-filled, churnRounds*(gpus-filled)) },
+		)
+	}
+	for _, step := range append(steps, func() error { return f.exerciseDomains(ctx, nodes) }) {
 		if err := step(); err != nil {
 			return errors.Join(err, context.Cause(ctx))
 		}
@@ -145,12 +152,12 @@ func (f *fleet) start(ctx context.Context) error {
 	return nil
 }
 
-func (f *fleet) rest(ctx context.Context) error {
+func (f *fleet) rest(ctx context.Context, load string) error {
 	if !deadline.Sleep(ctx, restTime) {
 		return ctx.Err()
 	}
 	seen := f.meter.take()
-	figures.Heading("At rest with 90%% of the GPUs in use, for each node and minute")
+	figures.Heading("At rest with %s, for each node and minute", load)
 	seen.print(float64(len(f.nodes)) * restTime.Minutes())
 	writes := seen.sum(call.writes).requests
 	figures.Line("writes", "%d  (goal: none; %s)", writes, figures.Verdict(writes == 0))
@@ -158,6 +165,14 @@ func (f *fleet) rest(ctx context.Context) error {
 		f.meter.violate("a driver wrote at rest")
 	}
 	return nil
+}
+
+// podSpec has one container, with a claim from a template.
+func podSpec(template string) corev1.PodSpec {
+	return corev1.PodSpec{
+		RestartPolicy: corev1.RestartPolicyNever, ResourceClaims: []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimTemplateName: &template}},
+		Containers: []corev1.Container{{Name: "main", Image: lab.WorkloadImage, Resources: corev1.ResourceRequirements{Claims: []corev1.ResourceClaim{{Name: "gpu"}}}}},
+	}
 }
 
 // runJob returns when all pods of a short job have finished, or all of another are running.
@@ -169,10 +184,7 @@ func (f *fleet) runJob(ctx context.Context, name string, parallel, pods int) err
 	began := time.Now()
 	_, err := f.BatchV1().Jobs(hollow.Namespace).Create(ctx, &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: batchv1.JobSpec{
 		Parallelism: new(int32(0)), Completions: new(int32(pods)),
-		Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{
-			RestartPolicy: corev1.RestartPolicyNever, ResourceClaims: []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimTemplateName: &name}},
-			Containers: []corev1.Container{{Name: "main", Image: lab.WorkloadImage, Resources: corev1.ResourceRequirements{Claims: []corev1.ResourceClaim{{Name: "gpu"}}}}},
-		}},
+		Template: corev1.PodTemplateSpec{Spec: podSpec(name)},
 	}}, metav1.CreateOptions{})
 	if err = errors.Join(templateErr, err); err != nil {
 		return err

@@ -61,13 +61,20 @@ func (f *fleet) runPod(ctx context.Context, node *hollow.Node, pod *corev1.Pod) 
 		return errors.New("it is not on a hollow node, or has no claim")
 	}
 	claim, err := f.ResourceV1().ResourceClaims(pod.Namespace).Get(ctx, *pod.Status.ResourceClaimStatuses[0].ResourceClaimName, metav1.GetOptions{})
+	plugin, domain := node.Plugin, pod.Labels[domainLabel]
+	if domain != "" {
+		plugin = node.Channels
+	}
 	if err == nil {
-		_, err = node.Prepare(ctx, claim)
+		_, err = plugin.Prepare(ctx, claim)
 	}
 	if err != nil {
 		return err
 	}
 	id, adjustment, err := f.create(ctx, node, pod)
+	if err == nil && domain != "" {
+		err = f.checkChannel(domain, adjustment)
+	}
 	if err == nil {
 		err = errors.Join(node.CheckGPUs(adjustment, claim.Status.Allocation.Devices.Results[0].Device), node.Runtime.Start(id), f.report(ctx, pod, corev1.PodRunning, &f.running))
 	}

@@ -44,10 +44,13 @@ func run(ctx context.Context) error {
 	driver := flag.String("driver", "bin/gpugraft", "the program to run on each node")
 	plugin := flag.String("plugin", "bin/kubectl-gpugraft", "the kubectl plugin")
 	nodes := flag.Int("nodes", 100, "the number of nodes with whole GPUs; one more has MIG")
+	only := flag.String("only", "", "domains, to leave the rest out")
 	check := flag.Bool("check", false, "only check the flags")
 	flag.Parse()
 	if *nodes < minNodes || *nodes > maxNodes {
 		return fmt.Errorf("NODES must be from %d to %d, not %d", minNodes, maxNodes, *nodes)
+	} else if *only != "" && *only != "domains" {
+		return fmt.Errorf("ONLY takes domains, not %q", *only)
 	} else if *check {
 		return nil
 	}
@@ -60,9 +63,9 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = f.exercise(ctx, *nodes)
-	if f.close(); err != nil {
-		return err
+	err = f.exercise(ctx, *nodes, *only != "")
+	if f.close(); err != nil || *only != "" {
+		return errors.Join(err, f.meter.violation())
 	}
 	whole, wholeErr := cluster.Pool(ctx, nodeName(0))
 	partitioned, err := cluster.Pool(ctx, migNode)

@@ -27,13 +27,21 @@ type draDriver struct {
 }
 
 func runGPUDriver(ctx context.Context, count int) error {
+	return runNVIDIAs(ctx, "gpu.nvidia.com", "gpu", count)
+}
+
+func runChannelDriver(ctx context.Context, count int) error {
+	return runNVIDIAs(ctx, "compute-domain.nvidia.com", "channel", count)
+}
+
+func runNVIDIAs(ctx context.Context, name, kind string, count int) error {
 	var devices []resourceapi.Device
 	for i := range count {
-		devices = append(devices, resourceapi.Device{Name: fmt.Sprint("gpu-", i), Attributes: map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{
-			"type": {StringValue: new("gpu")},
+		devices = append(devices, resourceapi.Device{Name: fmt.Sprint(kind, "-", i), Attributes: map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{
+			"type": {StringValue: &kind},
 		}})
 	}
-	return (&draDriver{name: "gpu.nvidia.com", byPod: map[types.UID]string{}}).serve(ctx, devices)
+	return (&draDriver{name: name, byPod: map[types.UID]string{}}).serve(ctx, devices)
 }
 
 // runNICDriver works like DRANET: under its name, with no CDI, and as NRI plugin 00.

@@ -3,6 +3,7 @@
 //
 //	standin device-plugin COUNT       offers nvidia.com/gpu
 //	standin gpu-driver COUNT          NVIDIA's DRA driver, with its names
+//	standin channel-driver COUNT      its driver for compute domains
 //	standin nic-driver PCIEROOT...    a DRA driver for InfiniBand, with an NRI plugin
 package main
 
@@ -41,6 +42,8 @@ func run(ctx context.Context, args []string) error {
 		return runDevicePlugin(ctx, count)
 	case args[0] == "gpu-driver":
 		return runGPUDriver(ctx, count)
+	case args[0] == "channel-driver":
+		return runChannelDriver(ctx, count)
 	}
 	return fmt.Errorf("there is no role %q", args[0])
 }

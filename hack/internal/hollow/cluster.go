@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -78,11 +79,18 @@ func (c *Cluster) AddNode(ctx context.Context, name string) (*corev1.Node, error
 	}, metav1.CreateOptions{})
 }
 
-// writeKubeconfig gives a node's driver the chart's account, bound to that node as in its pod.
-func (c *Cluster) writeKubeconfig(ctx context.Context, node *corev1.Node, server *rest.Config, path string) error {
-	request, err := c.CoreV1().ServiceAccounts(lab.Namespace).CreateToken(ctx, "gpugraft", &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
-		BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID},
-	}}, metav1.CreateOptions{})
+// StartController runs `gpugraft controller` with the chart's account for it. It reaches the API server through server.
+func (c *Cluster) StartController(ctx context.Context, binary string, server *rest.Config) (*Process, error) {
+	kubeconfig := filepath.Join(c.Dir, "controller.kubeconfig")
+	if err := c.writeKubeconfig(ctx, "gpugraft-controller", nil, server, kubeconfig); err != nil {
+		return nil, err
+	}
+	return Spawn(ctx, filepath.Join(c.Dir, "controller.log"), nil, binary, "controller", "--namespace="+lab.Namespace, "--kubeconfig="+kubeconfig, "--http-address=127.0.0.1:0")
+}
+
+// writeKubeconfig has a token of one of the chart's accounts. A driver's is bound to its node, as in its pod.
+func (c *Cluster) writeKubeconfig(ctx context.Context, account string, bound *authenticationv1.BoundObjectReference, server *rest.Config, path string) error {
+	request, err := c.CoreV1().ServiceAccounts(lab.Namespace).CreateToken(ctx, account, &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: bound}}, metav1.CreateOptions{})
 	if err != nil {
 		return err
 	}

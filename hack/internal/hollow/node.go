@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/containerd/nri/pkg/api"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -18,6 +19,7 @@ import (
 	"github.com/gpugraft/gpugraft/hack/lab"
 	"github.com/gpugraft/gpugraft/hack/nritest"
 	"github.com/gpugraft/gpugraft/hack/sim"
+	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/internal/serving"
 )
 
@@ -31,6 +33,8 @@ type Node struct {
 	Runtime *nritest.Runtime
 	// Plugin is nil until Start.
 	*Plugin
+	// Channels is nil until StartWithChannels.
+	Channels *Plugin
 	hostRoot string
 }
 
@@ -42,23 +46,25 @@ func (c *Cluster) NewNode(ctx context.Context, name, gpus string, server *rest.C
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(checkout.WriteFiles(n.Dir, map[string]string{"plugins_registry/": "", "root/": ""}), c.writeKubeconfig(ctx, object, server, n.Path("kubeconfig"))); err != nil {
+	bound := &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Node", Name: name, UID: object.UID}
+	if err := errors.Join(checkout.WriteFiles(n.Dir, map[string]string{"plugins_registry/": "", "root/": ""}), c.writeKubeconfig(ctx, "gpugraft", bound, server, n.Path("kubeconfig"))); err != nil {
 		return nil, err
 	}
 	if n.Account, _, err = connect(n.Path("kubeconfig")); err != nil {
 		return nil, err
 	}
-	if gpus == "" {
-		n.Kernel, err = sim.OpenKernel(lab.SimHome)
-		if err == nil {
-			n.Kernel.Root = lab.SimHome
-		}
-		return n, err
+	labs, err := sim.OpenKernel(lab.SimHome)
+	if err != nil {
+		return nil, err
+	} else if gpus == "" {
+		n.Kernel, labs.Root = labs, lab.SimHome
+		return n, nil
 	}
 	n.hostRoot = n.Path("root")
 	if n.Kernel, err = sim.NewKernel(n.hostRoot, gpus); err != nil {
 		return nil, err
 	}
+	n.Kernel.Version = labs.Version
 	if err := errors.Join(n.Kernel.Load(), checkout.Run(exec.CommandContext(ctx, "cp", "-a", lab.DriverHome+"/usr", n.hostRoot))); err != nil {
 		return nil, err
 	}
@@ -84,6 +90,20 @@ func (n *Node) Start(ctx context.Context, binary string, flags ...string) error 
 		n.Plugin, err = Register(ctx, process, n.Path("plugins_registry"))
 	}
 	return err
+}
+
+// StartWithChannels is Start with compute domains on.
+func (n *Node) StartWithChannels(ctx context.Context, binary string, flags ...string) error {
+	err := n.Start(ctx, binary, append(flags, "--compute-domains-namespace="+lab.Namespace)...)
+	if err == nil {
+		n.Channels, err = register(ctx, n.Process, n.Path("plugins_registry"), device.ChannelDriver)
+	}
+	return err
+}
+
+// StartIMEX runs `gpugraft imex`.
+func (n *Node) StartIMEX(ctx context.Context, binary string) (*Process, error) {
+	return Spawn(ctx, n.Path("imex.log"), append(n.Env(), image.Processors), binary, "imex", "--helper="+binary+"-helper", "--run-dir="+n.RunDir())
 }
 
 // StartStandby runs `gpugraft standby`, and waits until it is connected. The driver needs the flag --standby.
@@ -113,6 +133,7 @@ func (n *Node) spawn(ctx context.Context, log, binary, command string, flags []s
 // Close ends the driver and the runtime.
 func (n *Node) Close() {
 	n.Stop()
+	n.Channels.Stop()
 	if n.Runtime != nil {
 		n.Runtime.Close()
 	}

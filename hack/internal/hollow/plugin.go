@@ -18,6 +18,7 @@ import (
 // Plugin is a DRA driver's process, from the kubelet's side.
 type Plugin struct {
 	*Process
+	driver     string
 	connection *grpc.ClientConn
 }
 
@@ -28,7 +29,11 @@ func Dial(socket string) (*grpc.ClientConn, error) {
 
 // Register waits for a process's socket in a kubelet's plugins_registry, and accepts it.
 func Register(ctx context.Context, process *Process, registry string) (*Plugin, error) {
-	p := &Plugin{Process: process}
+	return register(ctx, process, registry, Driver)
+}
+
+func register(ctx context.Context, process *Process, registry, driver string) (*Plugin, error) {
+	p := &Plugin{Process: process, driver: driver}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	err := lab.Poll(ctx, Patience, func(ctx context.Context) error {
@@ -43,7 +48,7 @@ func Register(ctx context.Context, process *Process, registry string) (*Plugin, 
 // register tries each socket, since a node with MIG has a second one for its monitors.
 func (p *Plugin) register(ctx context.Context, registry string) error {
 	sockets, _ := filepath.Glob(filepath.Join(registry, "*.sock"))
-	err := fmt.Errorf("%s has no socket of %s", registry, Driver)
+	err := fmt.Errorf("%s has no socket of %s", registry, p.driver)
 	for _, socket := range sockets {
 		failure := p.registerAt(ctx, socket)
 		if failure == nil {
@@ -65,7 +70,7 @@ func (p *Plugin) registerAt(ctx context.Context, socket string) error {
 	if err != nil {
 		return err
 	}
-	if info.GetName() != Driver {
+	if info.GetName() != p.driver {
 		return fmt.Errorf("%s belongs to %s", socket, info.GetName())
 	}
 	if _, err := registration.NotifyRegistrationStatus(ctx, &registerapi.RegistrationStatus{PluginRegistered: true}); err != nil {
