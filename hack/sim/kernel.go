@@ -88,7 +88,7 @@ func freeMajors() ([]int, error) {
 	if err != nil {
 		return nil, err
 	}
-	candidates := []int{195, 120, 121, 122, 123, 124, 125, 126, 127}
+	candidates := []int{195, 120, 121, 122, 123, 124, 125, 126, 127, 60, 61, 62, 63}
 	vendors, _ := filepath.Glob("/sys/bus/pci/devices/*/vendor")
 	for _, file := range vendors {
 		if vendor, _ := os.ReadFile(file); strings.HasPrefix(string(vendor), "0x10de") {
@@ -97,7 +97,7 @@ func freeMajors() ([]int, error) {
 	}
 	var free []int
 	for _, major := range candidates {
-		if !strings.Contains(string(taken), fmt.Sprintf("\n%d ", major)) {
+		if !strings.Contains(string(taken), fmt.Sprintf("\n%3d ", major)) {
 			free = append(free, major)
 		}
 	}
