@@ -73,7 +73,7 @@ func TestDoctorsBundleHasWhatItListsAndNoSecret(t *testing.T) {
 	files := c.bugReport()
 	assert.ElementsMatch(t, []string{
 		"doctor.json", "version.txt", "missing.txt", "runtime/runtime.json", "audit/audit.jsonl", "store/claims/a.json",
-		"kernel/proc/devices", "kernel/proc/driver/nvidia/version",
+		"kernel/proc/devices", "kernel/proc/driver/nvidia/version", "kernel/proc/driver/nvidia/params",
 		"kernel/proc/driver/nvidia/gpus/0000:19:00.0/information", "kernel/proc/driver/nvidia/gpus/0000:1a:00.0/information",
 		"driver/readyz.txt", "driver/status.json", "driver/metrics.txt", "logs/gpugraft-abcde.0.log", "cluster/versions.json", "cluster/slices/ours.json",
 	}, slices.Collect(maps.Keys(files)))
