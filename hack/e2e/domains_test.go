@@ -53,7 +53,7 @@ func TestJobsInTwoDomainsRunSideBySide(t *testing.T) {
 	s.checkFirstPodIsNoSlower(first)
 
 	t.Log("two jobs")
-	jobs := [][2]*rank{{s.addRank(first, "rank-0", "job"), s.addRank(last, "rank-1", "job")}, {other.addRank(first, "rank-0", "job"), other.addRank(last, "rank-1", "job")}}
+	jobs := [][2]*rank{{s.addRank(first, "rank-0"), s.addRank(last, "rank-1")}, {other.addRank(first, "rank-0"), other.addRank(last, "rank-1")}}
 	eachRank := func(f func(own, peer, stranger *rank)) {
 		for i, job := range jobs {
 			f(job[0], job[1], jobs[1-i][1])
@@ -136,7 +136,9 @@ func (s scenario) checkOperatorsView(r *rank) {
 	s.says(fmt.Sprintf("channel %d job %s/rank-0-job-", r.channel, s.namespace), "status")
 	s.says("IMEX is ready in the clique "+sim.Clique, "status")
 	s.diagnosis([]string{"kubectl", "--namespace", lab.Namespace, "exec", "daemonset/gpugraft", "--", "gpugraft", "doctor"}, "imex ok: with 2048 channels")
-	s.diagnosis(s.bareDoctor("--cluster", "--kubeconfig", adminConfig), "compute-domains ok: 3 domains", "workloads ok")
+	for _, broken := range s.diagnosis(s.bareDoctor("--cluster", "--kubeconfig", adminConfig), "compute-domains ok: 3 domains").Workloads {
+		assert.NotContains(s.t, broken.Namespace, s.namespace, "only other tests have left objects that would break: %+v", broken)
+	}
 	assert.Contains(s.t, s.runbook("Channels are running out"), r.namespace)
 	assert.Regexp(s.t, `gpugraft-controller-\S+ +1/1`, s.runbook("The controller is not working"))
 	held := askAudit[auditquery.Holding](s, "held", "--namespace", s.namespace)

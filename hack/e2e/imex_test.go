@@ -168,9 +168,9 @@ type rank struct {
 	handle  string
 }
 
-func (s scenario) addRank(n *lab.Node, name, template string) *rank {
+func (s scenario) addRank(n *lab.Node, name string) *rank {
 	r := &rank{scenario: s, node: n}
-	at(n, func() { r.pod = s.start(onlyOn(n, pod(name, container("main", stay, "gpu", template)))) })
+	at(n, func() { r.pod = s.start(onlyOn(n, pod(name, container("main", stay, "gpu", "job")))) })
 	return r
 }
 

@@ -90,9 +90,10 @@ func TestPodsHaveExactlyThePrivilegesMountsAndRightsInSECURITY(t *testing.T) {
 			mounts = append(mounts, mountsOf(t, name, set.Spec.Template.Spec)...)
 		case "ClusterRole", "Role":
 			scope := map[string]string{"ClusterRole": "cluster", "Role": "own namespace"}[object.Kind]
-			if name == "gpugraft-viewer" {
+			switch name {
+			case "gpugraft-viewer":
 				scope = "the viewer role"
-			} else if name == "gpugraft-controller" {
+			case "gpugraft-controller":
 				scope += ", for the controller"
 			}
 			for _, rule := range object.Rules {

@@ -47,11 +47,12 @@ func run(ctx context.Context) error {
 	only := flag.String("only", "", "domains, to leave the rest out")
 	check := flag.Bool("check", false, "only check the flags")
 	flag.Parse()
-	if *nodes < minNodes || *nodes > maxNodes {
+	switch {
+	case *nodes < minNodes || *nodes > maxNodes:
 		return fmt.Errorf("NODES must be from %d to %d, not %d", minNodes, maxNodes, *nodes)
-	} else if *only != "" && *only != "domains" {
+	case *only != "" && *only != "domains":
 		return fmt.Errorf("ONLY takes domains, not %q", *only)
-	} else if *check {
+	case *check:
 		return nil
 	}
 	cluster, err := hollow.Connect()
