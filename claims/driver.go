@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/gpugraft/gpugraft/claims/internal/allocation"
+	"github.com/gpugraft/gpugraft/claims/internal/config"
 	"github.com/gpugraft/gpugraft/claims/internal/deviceplugin"
 	"github.com/gpugraft/gpugraft/claims/internal/dra"
 	"github.com/gpugraft/gpugraft/claims/internal/entitle"
@@ -54,7 +55,7 @@ type Runtime interface {
 }
 
 // GPUs is what the driver needs from the hardware. No method may wait for NVML.
-// Partitions, sharing settings and health need the further methods of a *gpu.Manager.
+// Partitions, settings and health need the further methods of a *gpu.Manager.
 type GPUs interface {
 	Inventory() (device.Inventory, error)
 	// Changed fires when Inventory has a new answer, the first included.
@@ -66,6 +67,10 @@ type GPUs interface {
 type Auditor interface {
 	Append(ctx context.Context, record audit.Record) error
 }
+
+// PowerPolicy is what claims may do about power and clocks. Allowed has any of powerLimitWatts and
+// gpuClockMHz, whose ranges Watts and ClockMHz narrow. The zero value allows neither.
+type PowerPolicy = config.PowerPolicy
 
 // Options configure a Driver.
 type Options struct {
@@ -91,6 +96,7 @@ type Options struct {
 
 	// AllowedExtraDevices may be asked for by any claim.
 	AllowedExtraDevices []device.Extra
+	Power               PowerPolicy
 	// BlockToolkit is for BlocksToolkit, which spares the ToolkitNamespaces.
 	BlockToolkit      bool
 	ToolkitNamespaces []string
@@ -185,7 +191,7 @@ func New(opts Options) (*Driver, error) {
 	}
 	d.preparer = prepare.New(prepare.Options{
 		NodeName: opts.NodeName, HostRoot: opts.HostRoot, Claims: api, Store: d.store, GPUs: gpus, Holders: holding, Entitlements: entitlements, Withheld: d.withheld,
-		AllowedExtraDevices: opts.AllowedExtraDevices, Standing: d.slices.Standing, Channels: channels, Prepared: d.statuses.Add, Log: log,
+		AllowedExtraDevices: opts.AllowedExtraDevices, Power: opts.Power, Standing: d.slices.Standing, Channels: channels, Prepared: d.statuses.Add, Log: log,
 	})
 	d.resolver = &resolve.Resolver{
 		Entitlements: entitlements, Store: d.store, Node: watch, GPUs: gpus, Preparer: d.preparer, NodeName: opts.NodeName, HostRoot: opts.HostRoot,

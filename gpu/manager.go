@@ -14,6 +14,7 @@ import (
 	"github.com/gpugraft/gpugraft/gpu/internal/feature/migmode"
 	"github.com/gpugraft/gpugraft/gpu/internal/feature/mpsdaemon"
 	"github.com/gpugraft/gpugraft/gpu/internal/feature/partition"
+	"github.com/gpugraft/gpugraft/gpu/internal/feature/power"
 	"github.com/gpugraft/gpugraft/gpu/internal/feature/setting"
 	"github.com/gpugraft/gpugraft/gpu/internal/health"
 	"github.com/gpugraft/gpugraft/gpu/internal/imex"
@@ -110,6 +111,7 @@ func NewManager(opts Options) *Manager {
 		&migmode.Feature{Node: node, Journal: changes, MaySwitch: opts.SwitchMIGMode, HostRoot: opts.HostRoot, Log: opts.Log},
 		partition.Feature{NVML: node.NVML, Journal: changes, Log: opts.Log},
 		setting.Feature{NVML: node.NVML, Journal: changes},
+		power.Feature{NVML: node.NVML, Journal: changes},
 		m.mps,
 		m.channels,
 	)

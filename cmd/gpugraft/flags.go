@@ -48,6 +48,7 @@ type runFlags struct {
 
 	runDir, helper string
 	offering       claims.Offering
+	power          claims.PowerPolicy
 	health         gpu.HealthOptions
 	ignoredXIDs    []uint
 	maxPause       time.Duration
@@ -86,6 +87,11 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.standby, "standby", false, "a standby runs on this node too: keep a record of the GPUs for it, and report whether it is connected")
 
 	flags.StringSliceVar(&f.allowedExtraDevices, "allowed-extra-devices", nil, "which of gdrcopy, gds and nvswitch any claim may ask for")
+	flags.StringSliceVar(&f.power.Allowed, "power-allowed", nil, "which of powerLimitWatts and gpuClockMHz a claim may set")
+	flags.IntVar(&f.power.Watts.Min, "power-min-watts", 0, "the lowest power limit that a claim may set; 0 for the card's")
+	flags.IntVar(&f.power.Watts.Max, "power-max-watts", 0, "the highest power limit that a claim may set; 0 for the card's")
+	flags.IntVar(&f.power.ClockMHz.Min, "power-min-clock-mhz", 0, "the lowest GPU clock that a claim may set; 0 for the card's")
+	flags.IntVar(&f.power.ClockMHz.Max, "power-max-clock-mhz", 0, "the highest GPU clock that a claim may set; 0 for the card's")
 	flags.BoolVar(&f.blockToolkit, "block-toolkit", false, "set NVIDIA_VISIBLE_DEVICES=void in containers with no claim")
 	flags.StringSliceVar(&f.toolkitNamespaces, "toolkit-namespaces", nil, "namespaces that --block-toolkit spares")
 	flags.StringVar(&f.refusedHandlers, "refused-runtime-handlers", "kata|runsc|gvisor", "regular expression for the runtime handlers under which a claim is refused; empty for none")
@@ -120,7 +126,7 @@ func (f *runFlags) validate() error {
 	_, extrasErr := parseExtras("--allowed-extra-devices", f.allowedExtraDevices)
 	setNamespace, setName, _ := strings.Cut(f.daemonSet, "/")
 	_, handlersErr := regexp.Compile(f.refusedHandlers)
-	return errors.Join(f.gpuFlags.validate(), extrasErr, f.offering.Validate(), f.devicePlugin.Validate(), claims.Enforcement(f.enforcement).Validate(),
+	return errors.Join(f.gpuFlags.validate(), extrasErr, f.offering.Validate(), f.power.Validate(), f.devicePlugin.Validate(), claims.Enforcement(f.enforcement).Validate(),
 		check(f.mode == doctor.DRAMode || f.mode == doctor.DevicePluginMode, "--mode must be dra or device-plugin, not %q", f.mode),
 		check(f.domainsNamespace == "" || isName(f.domainsNamespace), "--compute-domains-namespace must be the name of a namespace, not %q", f.domainsNamespace),
 		check(f.imexHostSocket == "" || filepath.IsAbs(f.imexHostSocket), "--imex-host-socket must be an absolute path with no scheme, not %q", f.imexHostSocket),

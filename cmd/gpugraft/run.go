@@ -180,6 +180,7 @@ func newDriver(flags *runFlags, gpus *gpu.Manager, auditLog *audit.Log, log *log
 		Metrics:    metrics,
 
 		AllowedExtraDevices: extras,
+		Power:               flags.power,
 		BlockToolkit:        flags.blockToolkit,
 		ToolkitNamespaces:   flags.toolkitNamespaces,
 		Offering:            flags.offering,

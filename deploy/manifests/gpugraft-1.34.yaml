@@ -834,8 +834,8 @@ spec:
           o.at + '.' + name + ': unknown field (known here: defaultActiveThreadPercentage, defaultPinnedDeviceMemoryLimit, defaultPerDevicePinnedMemoryLimit, multiUser)')).map(found, size(found) > 0, found[0]) +
         variables.nvidia.map(o, o.v.map(name, !(name in ["apiVersion","kind","sharing"]),
           o.at + '.' + name + ': unknown field (known here: apiVersion, kind, sharing)')).map(found, size(found) > 0, found[0]) +
-        variables.own.map(o, o.v.map(name, !(name in ["apiVersion","kind","capabilities","cudaCompat","extraDevices"]),
-          o.at + '.' + name + ': unknown field (known here: apiVersion, kind, capabilities, cudaCompat, extraDevices)')).map(found, size(found) > 0, found[0]) +
+        variables.own.map(o, o.v.map(name, !(name in ["apiVersion","kind","capabilities","cudaCompat","extraDevices","powerLimitWatts","gpuClockMHz"]),
+          o.at + '.' + name + ': unknown field (known here: apiVersion, kind, capabilities, cudaCompat, extraDevices, powerLimitWatts, gpuClockMHz)')).map(found, size(found) > 0, found[0]) +
         variables.sharing.map(o, o.v.map(name, !(name in ["strategy","timeSlicingConfig","mpsConfig"]),
           o.at + '.' + name + ': unknown field (known here: strategy, timeSlicingConfig, mpsConfig)')).map(found, size(found) > 0, found[0]) +
         variables.timeSlicingConfig.map(o, o.v.map(name, !(name in ["interval"]),
@@ -855,6 +855,10 @@ spec:
           o.at + '.defaultPerDevicePinnedMemoryLimit: must be an object') +
         variables.mpsConfig.map(o, o.v.?multiUser.orValue(null) != null && type(o.v.multiUser) != bool,
           o.at + '.multiUser: must be true or false, without quotes') +
+        variables.own.map(o, [o.v.?powerLimitWatts.orValue(null)].exists(n, n != null && (type(n) != int || n < 1 || n > 99999)),
+          o.at + '.powerLimitWatts: must be a whole number from 1 to 99999, with no quotes and no unit') +
+        variables.own.map(o, [o.v.?gpuClockMHz.orValue(null)].exists(n, n != null && (type(n) != int || n < 1 || n > 99999)),
+          o.at + '.gpuClockMHz: must be a whole number from 1 to 99999, with no quotes and no unit') +
         []
     - name: badSharing
       expression: >-

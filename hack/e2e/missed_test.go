@@ -48,7 +48,7 @@ func TestR1MissedContainersAreStoppedAuditedAndReported(t *testing.T) {
 		t.Logf("pod %s was dealt with %s after the driver's start", p.Name, took)
 		assert.Less(t, took, allow(5*time.Second))
 	}
-	assert.Equal(t, gpus, s.regains(restarting, "main", 2).GPUs)
+	assert.Equal(t, gpus, s.regains(restarting, 2).GPUs)
 	s.phase(final, corev1.PodFailed)
 	assert.Empty(t, s.records(bystander, audit.Stop))
 	assert.Regexp(t, s.namespace+`/brief .*exited`, s.runbook("Containers ran without their GPU"))

@@ -140,11 +140,11 @@ func (s scenario) gpus(p *corev1.Pod, container string) []string {
 	return s.reports(p, container, 1)[0].GPUs
 }
 
-// regains waits until a run after the first n has GPUs, and returns its report.
-func (s scenario) regains(p *corev1.Pod, container string, n int) evidence.Report {
+// regains waits until a run of the container main, after the first n, has GPUs, and returns its report.
+func (s scenario) regains(p *corev1.Pod, n int) evidence.Report {
 	s.t.Helper()
 	for ; ; n++ {
-		if report := s.reports(p, container, n+1)[n]; !report.Empty() {
+		if report := s.reports(p, "main", n+1)[n]; !report.Empty() {
 			return report
 		}
 		require.Less(s.t, n, 30, "the container keeps running without its GPU")

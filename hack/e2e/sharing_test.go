@@ -136,7 +136,7 @@ func TestSettingsThatAResetTakesAwayAreBackBeforeTheContainerIs(t *testing.T) {
 	for name, p := range pods {
 		require.NoError(t, kernel.Configure(cards[name], defaultMode, 0))
 		s.crash(p, "main")
-		s.regains(p, "main", 1)
+		s.regains(p, 1)
 		assert.Equal(t, want[name], s.settings(cards[name]), name)
 	}
 
@@ -154,7 +154,7 @@ func TestSettingsThatAResetTakesAwayAreBackBeforeTheContainerIs(t *testing.T) {
 		return err
 	})
 	s.crash(pods["mps"], "main")
-	s.regains(pods["mps"], "main", 2)
+	s.regains(pods["mps"], 2)
 	s.prints(pods["mps"], "main", "cuda-check", nodesCUDA)
 
 	s.inject("set-timeslice", sim.Fault{Error: 1})

@@ -56,11 +56,11 @@ func TestSoak(t *testing.T) {
 	guarded := open.sibling(guardLabel)
 	open.useGPUs(fmt.Sprintf("H100:%d,A100+MIG:2", len(open.kernel().GPUs)))
 	open.undo(reinstall) // Before the GPUs are checked, so that the layouts' partitions go.
-	values := []string{"--wait", "--values", lab.Checkout + "/deploy/examples/values/layouts.yaml", fmt.Sprint("--set=standby.enabled=", *soakStandby)}
+	values := []string{"--wait", "--values", lab.Checkout + "/deploy/examples/values/layouts.yaml", powerAllowed, fmt.Sprint("--set=standby.enabled=", *soakStandby)}
 	if *soakPlugin {
 		open.devicePluginMode(values...)
 		guarded.byKubelet = true
-	} else if !node.since(partitionable) || !*soakStandby {
+	} else {
 		open.upgrade(values...)
 	}
 	for _, s := range []scenario{open, guarded} {
@@ -70,6 +70,7 @@ func TestSoak(t *testing.T) {
 		s.template("mps-part", withConfig(devices(partition("gpu", "3g.20gb")), mpsFor("MigDeviceConfig", "")))
 		s.template("mps", withConfig(oneGPU(), mpsFor("GpuConfig", `"defaultActiveThreadPercentage":25`)))
 		s.template("sliced", withConfig(oneGPU(), slicedAt("Long")))
+		s.template("capped", withConfig(oneGPU(), powerConfig(300, 1200)))
 		if node.since(soundShares) {
 			s.template("share", withConfig(shareOf("20Gi"), slicedAt("Short")))
 		}
@@ -229,7 +230,7 @@ func (s *soak) claimants(ctx context.Context, w *workloads, serial int64, name, 
 	}
 	switch serial % 9 {
 	case 0:
-		pods = append(pods, pod(name, container("main", script, "gpu")))
+		pods = append(pods, pod(name, container("main", script, []string{"gpu", "capped"}[serial%2])))
 	case 1:
 		pods = append(pods, pod(name, container("main", script, "split/a"), container("b", script, "split/b"), container("plain", script)))
 	case 2:

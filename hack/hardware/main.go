@@ -26,9 +26,11 @@
 //     runs.
 //   - compute-mode, with --disruptive: gpugraft makes a GPU exclusive for MPS, NVML shows it, and a client
 //     runs a kernel.
+//   - power, with --disruptive: gpugraft sets a power limit and locks the clock, NVML shows the limit, and a
+//     kernel runs. A lock that was there before is gone afterwards.
 //   - mig, with --disruptive: gpugraft makes the smallest partition, and a kernel runs on it. It switches
 //     the MIG mode only on a card that needs no reset for that..
-//   - settings: compute modes, time slices, MIG modes and partitions are as they were.
+//   - settings: compute modes, time slices, power limits, MIG modes and partitions are as they were.
 package main
 
 import (

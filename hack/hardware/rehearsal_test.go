@@ -34,6 +34,7 @@ func TestKitIsUnder64MiB(t *testing.T) {
 var setters = []string{
 	"nvmlDeviceSetComputeMode", "nvmlDeviceSetMigMode", "set-timeslice", "nvmlDeviceCreateGpuInstanceWithPlacement",
 	"nvmlGpuInstanceCreateComputeInstance", "nvmlComputeInstanceDestroy", "nvmlGpuInstanceDestroy",
+	"nvmlDeviceSetPowerManagementLimit", "nvmlDeviceSetGpuLockedClocks", "nvmlDeviceResetGpuLockedClocks",
 }
 
 // countSetters returns a function that lists the setters which have been called since.
@@ -115,7 +116,8 @@ func TestDisruptiveRunUsesEverySetterOnAnIdleGPUAndRestoresIt(t *testing.T) {
 		m.inject(setter+".gpu1", sim.Fault{Error: sim.Unknown})
 	}
 	before, called := m.settings(), m.countSetters()
-	m.check("--disruptive", "--only=time-slice,compute-mode,mig").expect(t, map[string]string{
+	m.check("--disruptive", "--only=time-slice,compute-mode,power,mig").expect(t, map[string]string{
+		"power":      "PASS: set to 450 W, 1162 MHz, the clock was 1162 MHz",
 		"time-slice": "PASS: the time slice went from Long to Short", "compute-mode settings": "PASS", "mig": "PASS: MIG mode was switched on, and a 1g.10gb was made",
 	})
 	assert.Equal(t, setters, called())
@@ -145,7 +147,7 @@ func TestMachineWithFewRightsGetsTheStepsThatNeedNoContainer(t *testing.T) {
 	m.check("--disruptive").expect(t, map[string]string{
 		"discovery nvml kernel processes health settings": "PASS",
 		"no-edits one-gpu all-gpus mps hidden-driver":     "NOT TRIED: this process may not mount",
-		"time-slice compute-mode mig":                     "NOT TRIED: changing a GPU's settings takes root",
+		"time-slice compute-mode power mig":               "NOT TRIED: changing a GPU's settings takes root",
 		"cupy":                                            "PARTLY: CuPy stand-in, with 1 of the driver's files from gpugraft and 0 of the machine's; no container",
 	})
 }

@@ -60,7 +60,7 @@ func (k *kit) timeSliceOf(ctx context.Context, card device.GPU) string {
 
 // settingsIn adds the time slices to what a recording says of the settings.
 func (k *kit) settingsIn(ctx context.Context, r recording.Recording) recording.Recording {
-	r = r.Only("nvmlDeviceGetComputeMode", "nvmlDeviceGetMigMode", "nvmlDeviceGetGpuInstances", "nvmlGpuInstanceGetComputeInstances")
+	r = r.Only("nvmlDeviceGetComputeMode", powerLimitCall, "nvmlDeviceGetMigMode", "nvmlDeviceGetGpuInstances", "nvmlGpuInstanceGetComputeInstances")
 	cards := k.inventory.Present()
 	timeSlices := make([]recording.Answer, len(cards))
 	var asking sync.WaitGroup
@@ -108,5 +108,5 @@ func (k *kit) settingsUnchanged(ctx context.Context) (string, error) {
 	} else if len(changes) > 0 {
 		return "", fmt.Errorf("restore these with nvidia-smi: %s", strings.Join(changes, "; "))
 	}
-	return "compute modes, time slices, MIG modes and partitions are as they were", nil
+	return "compute modes, time slices, power limits, MIG modes and partitions are as they were", nil
 }

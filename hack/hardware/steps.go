@@ -56,6 +56,7 @@ func steps() []step {
 		{"health", 20 * s, (*kit).health, driver, false},
 		{"time-slice", 60 * s, (*kit).timeSlice, containers, true},
 		{"compute-mode", 60 * s, (*kit).computeMode, containers, true},
+		{"power", 60 * s, (*kit).power, containers, true},
 		{"mig", 180 * s, (*kit).partition, containers, true},
 		{lastStep, 20 * s, (*kit).settingsUnchanged, []string{"discovery", "nvml"}, false},
 	}

@@ -57,6 +57,8 @@ func TestChartRefusesExactlyTheFlagsThatTheProgramRefuses(t *testing.T) {
 		"exclude-gpus":              {"", "0,1", "0 1", "19:00", "00000000:1D:00.0", "gpu-0000-19-00-0", "GPU-f143d194-6d45-4466-2e37-4c6d075c9eda", "GPU-f143", "1000", "-1", "first"},
 		"health-ignored-xids":       {"74,79", "74, 79", "-1", "x", ""},
 		"allowed-extra-devices":     {"", "gds,GDRCopy", "imex"},
+		"power-allowed":             {"", "powerLimitWatts, gpuclockmhz", "watts", "gpuClockMHz,"},
+		"power-max-watts":           {"0", "700", "99999", "100000", "-1", "700W", "0.5", ""},
 		"toolkit-namespaces":        {"", "a,b", "a, b", "A"},
 		"refused-runtime-handlers":  {"", "kata|runsc", "(", "*", `a\`},
 		"health-evict":              {"true", "0", "yes", ""},
@@ -84,7 +86,7 @@ func TestChartRefusesExactlyTheFlagsThatTheProgramRefuses(t *testing.T) {
 }
 
 func TestChartSaysInWordsWhatIsWrongWithEachValue(t *testing.T) {
-	const settings = `"audit":{"maxFileSize":"100Ki","maxFiles":1},"health":{"quietTime":"1d"},"shares":0,"excludeGPUs":[0,"first"],
+	const settings = `"audit":{"maxFileSize":"100Ki","maxFiles":1},"health":{"quietTime":"1d"},"shares":0,"power":{"allowed":["watts"],"minWatts":500,"maxWatts":250,"maxClockMHz":-1},"excludeGPUs":[0,"first"],
 		"mig":{"profiles":["1g5gb",""],"layouts":[{"model":"a=b","partitions":{"1g.5gb":1}}]},"toolkit":{"exemptNamespaces":["Ops"]},
 		"node":{"stateDir":"/a,b","auditDir":"/","criSocket":"unix:///x","kubeletDir":"/var/lib/a-distribution-with-a-long-name/and-its-data-folder/kubelet"},
 		"image":{"repository":"example.com:5000/gpugraft:1.0"},"extraArgs":["--nvml-timeout","5"]`
@@ -95,6 +97,8 @@ func TestChartSaysInWordsWhatIsWrongWithEachValue(t *testing.T) {
 		for _, want := range []string{
 			`/audit/maxFileSize': audit.maxFileSize must be a quantity of at least 256Ki, such as 20Mi or 1Gi, not "100Ki"`,
 			`/audit/maxFiles': audit.maxFiles must be a number from 2 to 100`, `/health/quietTime': health.quietTime must be 0, or a duration`,
+			`/power/allowed/0': power.allowed must be powerLimitWatts or gpuClockMHz`, `/power/maxClockMHz': power.maxClockMHz must be a whole number`,
+			`/power': power.minWatts must not be above power.maxWatts, as 500 is above 250`,
 			`/shares': shares must be "memory", or a number`, `/excludeGPUs/1': excludeGPUs must be indexes`,
 			`/mig/profiles/0': mig.profiles must be MIG profiles`, `/mig/profiles/1': mig.profiles must not have an empty entry`,
 			`/mig/layouts/0': mig.layouts must be a model`, `/toolkit/exemptNamespaces/0': toolkit.exemptNamespaces must be names`,

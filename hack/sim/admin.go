@@ -21,6 +21,8 @@ type Partition struct {
 type GPUState struct {
 	MIGEnabled                    bool
 	Minor, ComputeMode, TimeSlice int
+	// PowerLimit is in milliwatts and LockedClock in MHz. Each is 0 for the default.
+	PowerLimit, LockedClock int
 }
 
 type card struct {
@@ -106,6 +108,11 @@ func (k *Kernel) Configure(gpu, computeMode, timeSlice int) error {
 		return fmt.Errorf("compute mode %d and time slice %d must be from 0 to 3", computeMode, timeSlice)
 	}
 	return k.change(gpu, "configure", strconv.Itoa(computeMode), strconv.Itoa(timeSlice))
+}
+
+// SetPower sets a card's PowerLimit and LockedClock, as an administrator would.
+func (k *Kernel) SetPower(gpu, powerLimit, lockedClock int) error {
+	return k.change(gpu, "set-power", strconv.Itoa(powerLimit), strconv.Itoa(lockedClock))
 }
 
 // AddProcess lists a compute process on a partition, or with an empty migUUID on the whole card.

@@ -12,7 +12,8 @@
 // follows. All cards take turns at creating and destroying. In the lab, destroying a GPU instance
 // takes 200 ms and creating one 50 ms. See AddPartition, Partitions, Wipe.
 //
-// Settings: the compute mode, and nvidia-smi compute-policy. See Configure, State.
+// Settings: the compute mode, the power limit, a locked clock, and nvidia-smi compute-policy. None of
+// them slows anything. See Configure, SetPower, State.
 //
 // Processes: those with a CUDA context, and those that a test adds. Only the second kind keeps its
 // compute instance from being destroyed. A context takes no memory by itself, and is busy for a second

@@ -11,6 +11,7 @@ import (
 // Some of NVML's return codes, for faults.
 const (
 	NotSupported          = 3
+	NoPermission          = 4
 	GPULost               = 15
 	InUse                 = 19
 	InsufficientResources = 23

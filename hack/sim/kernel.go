@@ -249,6 +249,7 @@ func (g GPU) describe() string {
 	const brandNVIDIA, addressingHMM = 14, 1
 	state := fmt.Sprintf("uuid=%s\npci=%s\nminor=%d\nname=%s\npci_device=%d\nmemory=%d\nbrand=%d\narchitecture=%d\ncompute_major=%d\ncompute_minor=%d\naddressing=%d\n",
 		g.UUID, g.PCIAddress, g.Minor, g.Name, g.PCIDevice, g.MemoryMiB<<20, brandNVIDIA, g.Architecture, g.ComputeMajor, g.ComputeMinor, addressingHMM)
+	state += fmt.Sprintf("min_watts=%d\nmax_watts=%d\nmin_mhz=%d\nmax_mhz=%d\n", g.MinWatts, g.MaxWatts, g.MinMHz, g.MaxMHz)
 	if g.MIGEnabled {
 		state += "mig=1\n"
 	} else if g.MIGCapable {

@@ -20,13 +20,15 @@ type Model struct {
 	Architecture               int
 	ComputeMajor, ComputeMinor int
 	MIGCapable                 bool
+	// The default power limit is the highest.
+	MinWatts, MaxWatts, MinMHz, MaxMHz int
 }
 
 var models = map[string]Model{
-	"A100":      {Name: "NVIDIA A100-SXM4-40GB", PCIDevice: 0x20b0, MemoryMiB: 40960, Architecture: 7, ComputeMajor: 8, MIGCapable: true},
-	"A100-80GB": {Name: "NVIDIA A100-SXM4-80GB", PCIDevice: 0x20b2, MemoryMiB: 81920, Architecture: 7, ComputeMajor: 8, MIGCapable: true},
-	"H100":      {Name: "NVIDIA H100 80GB HBM3", PCIDevice: 0x2330, MemoryMiB: 81559, Architecture: 9, ComputeMajor: 9, MIGCapable: true},
-	"L4":        {Name: "NVIDIA L4", PCIDevice: 0x27b8, MemoryMiB: 23034, Architecture: 8, ComputeMajor: 8, ComputeMinor: 9},
+	"A100":      {Name: "NVIDIA A100-SXM4-40GB", PCIDevice: 0x20b0, MemoryMiB: 40960, Architecture: 7, ComputeMajor: 8, MIGCapable: true, MinWatts: 100, MaxWatts: 400, MinMHz: 210, MaxMHz: 1410},
+	"A100-80GB": {Name: "NVIDIA A100-SXM4-80GB", PCIDevice: 0x20b2, MemoryMiB: 81920, Architecture: 7, ComputeMajor: 8, MIGCapable: true, MinWatts: 100, MaxWatts: 400, MinMHz: 210, MaxMHz: 1410},
+	"H100":      {Name: "NVIDIA H100 80GB HBM3", PCIDevice: 0x2330, MemoryMiB: 81559, Architecture: 9, ComputeMajor: 9, MIGCapable: true, MinWatts: 200, MaxWatts: 700, MinMHz: 345, MaxMHz: 1980},
+	"L4":        {Name: "NVIDIA L4", PCIDevice: 0x27b8, MemoryMiB: 23034, Architecture: 8, ComputeMajor: 8, ComputeMinor: 9, MinWatts: 40, MaxWatts: 72, MinMHz: 210, MaxMHz: 2040},
 }
 
 // GPU is one card.

@@ -74,6 +74,8 @@ type Assignment struct {
 	// Model is the card's product name, and Fraction how much of the card this is. Earlier releases have set neither.
 	Model    string  `json:"model,omitempty"`
 	Fraction float64 `json:"fraction,omitempty"`
+	// Power is what has been set on the GPU for the claim.
+	Power PowerSettings `json:"power,omitzero"`
 	// Channel is set for a slot, once it has been prepared.
 	Channel Channel `json:"channel,omitzero"`
 }

@@ -178,6 +178,8 @@ type Use struct {
 	// TimeSlice is one of TimeSlices, or empty to leave the GPU as it is.
 	TimeSlice string `json:"timeSlice,omitempty"`
 	MPS       MPS    `json:"mps,omitzero"`
+	// Power is set only for a whole GPU that is not Shared.
+	Power PowerSettings `json:"power,omitzero"`
 	// Channel is set for a slot.
 	Channel Channel `json:"channel,omitzero"`
 

@@ -83,6 +83,8 @@ type Claim struct {
 	TimeSlice   string `json:"timeSlice,omitempty"`
 	MPS         bool   `json:"mps,omitempty"`
 
+	Power device.PowerSettings `json:"power,omitzero"`
+
 	Containers []Container `json:"containers,omitempty"`
 }
 

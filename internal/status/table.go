@@ -134,6 +134,7 @@ func (c Claim) title() string {
 	tag(c.Shared, "share")
 	tag(c.TimeSlice != "", "time slice "+c.TimeSlice)
 	tag(c.MPS, "MPS")
+	tag(c.Power.String() != "", c.Power.String())
 	title := c.Namespace + "/" + c.Name
 	if len(tags) > 0 {
 		title += " (" + strings.Join(tags, ", ") + ")"

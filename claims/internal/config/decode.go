@@ -39,8 +39,9 @@ type Config struct {
 	header
 	Sharing *sharing `json:"sharing"`
 
-	// options is set for gpugraft's own kind.
+	// These are set for gpugraft's own kind.
 	options device.Options
+	power   device.PowerSettings
 }
 
 type sharing struct {
@@ -87,7 +88,7 @@ func decode(raw []byte) (Config, error) {
 		return Config{}, err
 	}
 	if config.Kind == kindClaim {
-		config.options, err = decodeOptions(raw)
+		config.options, config.power, err = decodeClaimConfig(raw)
 		return config, err
 	}
 	if err := decodeStrictly(raw, &config); err != nil || config.Sharing == nil {

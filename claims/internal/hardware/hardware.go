@@ -21,7 +21,7 @@ type Basic interface {
 	Edits(uuids []string, container device.Container, options ...device.Options) (device.Edits, error)
 }
 
-// GPUs adds partitions, sharing settings and health. *gpu.Manager documents the methods.
+// GPUs adds partitions, settings and health. *gpu.Manager documents the methods.
 type GPUs interface {
 	Basic
 	notify.Source
@@ -65,13 +65,13 @@ func CheckPartition(gpus GPUs, prepared device.Device) error {
 // WholeOnly gives whole GPUs as they are.
 type WholeOnly struct{ Basic }
 
-var errWholeOnly = errors.New("this node's GPUs can only be given whole, with no sharing settings")
+var errWholeOnly = errors.New("this node's GPUs can only be given whole, with no settings")
 
 //revive:disable:exported These implement GPUs.
 
 func (WholeOnly) Prepare(_ context.Context, uses []device.Use) ([]device.Use, error) {
 	for _, use := range uses {
-		if !use.IsWhole() || use.MPS.Daemon != "" || use.TimeSlice != "" && use.TimeSlice != device.TimeSlices()[0] {
+		if !use.IsWhole() || use.MPS.Daemon != "" || use.Power != (device.PowerSettings{}) || use.TimeSlice != "" && use.TimeSlice != device.TimeSlices()[0] {
 			return nil, errWholeOnly
 		}
 	}

@@ -70,7 +70,7 @@ func (p *Preparer) EnsureRestored(ctx context.Context, record store.Claim, conta
 			return nil
 		})
 		if slow := errors.Is(err, deadline.ErrAbandoned); slow && !checkedWithin(usableFor) {
-			return errors.New("its sharing settings are being checked, for the kubelet's next attempt")
+			return errors.New("its settings are being checked, for the kubelet's next attempt")
 		} else if !slow && err != nil {
 			return err
 		}

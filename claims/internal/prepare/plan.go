@@ -41,6 +41,9 @@ func (p *Preparer) plan(ctx context.Context, claim *resourceapi.ResourceClaim) (
 		if uses[i].Options, err = configs.Options(result, p.opts.AllowedExtraDevices); err != nil {
 			return store.Claim{}, err
 		}
+		if uses[i].Power, err = configs.Power(result, uses[i], p.opts.Power); err != nil {
+			return store.Claim{}, err
+		}
 	}
 	// A claim that is allocated anew may meet its own old daemon.
 	if err := configs.Share(uses, fmt.Sprintf("%s-%.6s", record.UID, record.Allocation)); err != nil {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/gpugraft/gpugraft/claims/internal/allocation"
+	"github.com/gpugraft/gpugraft/claims/internal/config"
 	"github.com/gpugraft/gpugraft/claims/internal/entitle"
 	"github.com/gpugraft/gpugraft/claims/internal/hardware"
 	"github.com/gpugraft/gpugraft/claims/internal/holders"
@@ -38,6 +39,7 @@ type Options struct {
 	Holders             *holders.Holders
 	Entitlements        *entitle.Entitlements
 	AllowedExtraDevices []device.Extra
+	Power               config.PowerPolicy
 	// Withheld says why GPUs that work are not offered.
 	Withheld *condition.Condition
 	// Standing returns the partitions that are to exist with no claim, if this instance knows them.

@@ -87,7 +87,7 @@ func (v View) addClaims(gpu *status.GPU, records []store.Claim, holders []device
 			}
 			claim := status.Claim{
 				Namespace: record.Namespace, Name: record.Name, Request: use.Request, State: record.State(), AdminAccess: use.AdminAccess,
-				Shared: use.Shared, TimeSlice: use.TimeSlice, MPS: use.MPS.Daemon != "", Containers: take(record.UID, use.Request, use.Name),
+				Shared: use.Shared, TimeSlice: use.TimeSlice, MPS: use.MPS.Daemon != "", Power: use.Power, Containers: take(record.UID, use.Request, use.Name),
 			}
 			add(status.Partition{Name: use.Name, UUID: use.UUID, Profile: use.Partition.ProfileName(), Lost: !record.Pending && hardware.CheckPartition(v.State.GPUs, use.Device) != nil}, claim)
 		}

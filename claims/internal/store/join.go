@@ -28,7 +28,7 @@ func Join(assignments []device.Assignment, prepared func(claimUID string) (Claim
 		use := record.Devices[index].Use
 		assignment.UUID, assignment.ParentUUID, assignment.Profile = use.UUID, use.Partition.ParentUUID, use.Partition.ProfileName()
 		assignment.Model, assignment.Fraction = record.Devices[index].Model, record.Devices[index].Fraction
-		assignment.Channel = use.Channel
+		assignment.Power, assignment.Channel = use.Power, use.Channel
 		uses = append(uses, use)
 	}
 	return uses, records, nil

@@ -117,7 +117,7 @@ func (k *Keeper) keepRestoring(ctx context.Context) {
 		}
 		seen, due = now.Inventory, time.Now().Add(restoreInterval)
 		if err := k.restore(ctx, now); failure.Set(err) && err != nil && ctx.Err() == nil {
-			k.Log.WithError(err).Warn("Cannot put back a claim's sharing settings")
+			k.Log.WithError(err).Warn("Cannot put back a claim's settings")
 		}
 		return 0
 	}, k.State.GPUs)

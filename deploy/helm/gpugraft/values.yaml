@@ -205,6 +205,19 @@ toolkit:
 # Which of gdrcopy, gds and nvswitch any claim may ask for in its ClaimConfig.
 allowedExtraDevices: []
 
+power:
+  # Which of powerLimitWatts and gpuClockMHz a claim may set in its ClaimConfig,
+  # for a GPU that it has alone.
+  allowed: []
+  # The lowest power limit that a claim may set. 0 leaves that to the card.
+  minWatts: 0
+  # The highest. With 0 a claim can go above a limit that you have set, up to the card's.
+  maxWatts: 0
+  # The lowest GPU clock that a claim may set. 0 leaves that to the card.
+  minClockMHz: 0
+  # The highest. 0 leaves that to the card.
+  maxClockMHz: 0
+
 node:
   # The folder that holds the NVIDIA driver's files. Searched for if empty.
   driverRoot: ""
@@ -268,8 +281,9 @@ commonLabels: {}
 # Nodes that need other settings. Each entry gets a DaemonSet of its own, and a
 # node belongs to the first one whose nodeSelector it matches. An entry may set
 # mode, devicePlugin, image, node, mig, shares, enforcement, mps, standby,
-# health, excludeGPUs, audit, log, toolkit, allowedExtraDevices, extraArgs,
-# extraEnv, updateStrategy, resources, tolerations, podAnnotations and podLabels.
+# health, excludeGPUs, audit, log, toolkit, allowedExtraDevices, power,
+# extraArgs, extraEnv, updateStrategy, resources, tolerations, podAnnotations
+# and podLabels.
 #
 #   - name: k0s
 #     nodeSelector: {example.com/distribution: k0s}

@@ -33,6 +33,8 @@ const (
 	MIGMode     Setting = "mig-mode"
 	ComputeMode Setting = "compute-mode"
 	TimeSlice   Setting = "time-slice"
+	PowerLimit  Setting = "power-limit"
+	GPUClock    Setting = "gpu-clock"
 	daemon      Setting = "mps"
 )
 
@@ -60,7 +62,7 @@ func (k Key) OnCardOf(use device.Use) bool { return device.CardOf(k.Device) == d
 
 // Entry is what else is known of a change. It is zero for a damaged one.
 type Entry struct {
-	// Was is a setting's earlier value. Zero is NVIDIA's default for each.
+	// Was is a setting's earlier value. Zero stands for NVIDIA's default.
 	Was int `json:"was,omitempty"`
 	// UUID is a partition's, once it has been made.
 	UUID string `json:"uuid,omitempty"`

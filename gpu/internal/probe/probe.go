@@ -64,6 +64,13 @@ const (
 	GetComputeMode Op = "getComputeMode"
 	SetComputeMode Op = "setComputeMode"
 	ListProcesses  Op = "listProcesses"
+	// GetPowerLimit answers with the PowerLimit, and SetPowerLimit takes a Value in milliwatts.
+	GetPowerLimit Op = "getPowerLimit"
+	SetPowerLimit Op = "setPowerLimit"
+	// GetClockRange answers with the Range of the GPU's clock, and LockClock takes a Value. Both are in MHz.
+	GetClockRange Op = "getClockRange"
+	LockClock     Op = "lockClock"
+	UnlockClock   Op = "unlockClock"
 	// GetFabric answers with Unready.
 	GetFabric Op = "getFabric"
 	// Sample measures the card in some Detail, and its processes' utilisation from Since on.
@@ -123,6 +130,9 @@ type Reply struct {
 	Event     Event            `json:"event,omitzero"`
 	Report    Report           `json:"report,omitzero"`
 	Sample    device.Sample    `json:"sample,omitzero"`
+
+	PowerLimit PowerLimit   `json:"powerLimit,omitzero"`
+	Range      device.Range `json:"range,omitzero"`
 }
 
 // NoInstance is the InstanceID of a process on a GPU that is not in MIG mode.

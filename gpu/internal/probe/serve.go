@@ -90,6 +90,16 @@ func (s *server) serve(request Request) (reply Reply, err error) {
 		reply.Value = int(mode)
 	case SetComputeMode:
 		err = s.do("nvmlDeviceSetComputeMode", func() nvml.Return { return card.SetComputeMode(nvml.ComputeMode(request.Value)) })
+	case GetPowerLimit:
+		reply.PowerLimit, err = s.powerLimit(card)
+	case SetPowerLimit:
+		err = s.do("nvmlDeviceSetPowerManagementLimit", func() nvml.Return { return card.SetPowerManagementLimit(uint32(request.Value)) })
+	case GetClockRange:
+		reply.Range, err = s.clockRange(card)
+	case LockClock:
+		err = s.do("nvmlDeviceSetGpuLockedClocks", func() nvml.Return { return card.SetGpuLockedClocks(uint32(request.Value), uint32(request.Value)) })
+	case UnlockClock:
+		err = s.do("nvmlDeviceResetGpuLockedClocks", card.ResetGpuLockedClocks)
 	case GetFabric:
 		_, reply.Unready, _ = s.fabric(card)
 	case Sample:

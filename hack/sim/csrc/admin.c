@@ -86,6 +86,9 @@ static int change(struct card *card, const char *command, char **args)
 	} else if (!strcmp(command, "configure")) {
 		card->compute_mode = atoi(args[0]);
 		card->time_slice = atoi(args[1]);
+	} else if (!strcmp(command, "set-power")) {
+		card->power_limit = atoi(args[0]);
+		card->locked_clock = atoi(args[1]);
 	} else if (!strcmp(command, "xid")) {
 		raise_event(card, EVENT_XID, atoi(args[0]));
 		card->needs_reset |= !strcmp(args[1], "true");
@@ -124,6 +127,7 @@ static void show(const struct card *card)
 
 	printf("{\"MIGEnabled\":%s,\"Minor\":%u,\"ComputeMode\":%u,\"TimeSlice\":%u,\"Switched\":%s", card->mig == 1 ? "true" : "false",
 	       card->minor, card->compute_mode, card->time_slice, card->switched ? "true" : "false");
+	printf(",\"PowerLimit\":%u,\"LockedClock\":%u", card->power_limit, card->locked_clock);
 	printf(",\"Open\":%s", held_by_others(open_cards(), card->gpu) ? "true" : "false");
 	EACH(gi, card->gis)
 		if (gi->serial) {

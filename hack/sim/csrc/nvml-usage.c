@@ -99,7 +99,7 @@ int nvmlDeviceGetTemperature(nvmlDevice_t device, unsigned sensor, unsigned *deg
 int nvmlDeviceGetClockInfo(nvmlDevice_t device, unsigned clock, unsigned *megahertz)
 {
 	ENTER(device, WHOLE_GPU);
-	*megahertz = clock == CLOCK_MEMORY ? 2619 : 1980;
+	*megahertz = clock == CLOCK_MEMORY ? 2619 : call.card.locked_clock ? call.card.locked_clock : 1980;
 	return NVML_SUCCESS;
 }
 

@@ -28,6 +28,11 @@ nri-stop-oversized: {takes: bool}
 standby: {takes: bool, value: standby.enabled, fixed: true}
 extended-resource-name: {takes: text, value: deviceClasses.extendedResourceName, fixed: true}
 allowed-extra-devices: {takes: extraDevices, value: allowedExtraDevices}
+power-allowed: {takes: powerFields, value: power.allowed}
+power-min-watts: {takes: power, value: power.minWatts}
+power-max-watts: {takes: power, value: power.maxWatts}
+power-min-clock-mhz: {takes: power, value: power.minClockMHz}
+power-max-clock-mhz: {takes: power, value: power.maxClockMHz}
 block-toolkit: {takes: bool, value: toolkit.block, fixed: true}
 toolkit-namespaces: {takes: namespaces, value: toolkit.exemptNamespaces}
 refused-runtime-handlers: {takes: regexp}

@@ -51,6 +51,8 @@
   "migResource" (dict "form" (print `([1-9]c\.)?` $profile) "words" "a MIG profile in lower case, such as 1g.5gb or 1g.10gb+me")
   "profiles" (dict "each" true "form" (printf `(?i)\s*%s\s*` $profile) "words" "MIG profiles, such as 1g.5gb or 1g.10gb+me")
   "extraDevices" (dict "each" true "form" `(?i)\s*(gdrcopy|gds|nvswitch)\s*` "words" "gdrcopy, gds or nvswitch")
+  "powerFields" (dict "each" true "form" `(?i)\s*(powerLimitWatts|gpuClockMHz)\s*` "words" "powerLimitWatts or gpuClockMHz")
+  "power" (dict "form" `0|[1-9][0-9]{0,4}` "words" "a whole number from 0 to 99999, with no unit")
   "xids" (dict "form" `[0-9]{1,19}(,[0-9]{1,19})*` "words" "numbers of XIDs, such as 74")
   "shares" (dict "form" `|(?i)\s*(memory|\+?0*([2-9]|[1-9][0-9]{1,2}|1000))\s*` "words" `"memory", or a number of shares from 2 to 1000`)
   "gpus" (dict "words" "indexes, UUIDs, device names or PCI addresses of GPUs"

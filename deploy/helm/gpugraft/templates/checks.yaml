@@ -154,6 +154,13 @@ once and in words. The schema checks only keys and types, since it would quote a
   {{- include "gpugraft.variableProblems" (list $flags $place ($own.extraEnv | default list)) }}
   {{- include "gpugraft.podProblems" (list $place $own) }}
   {{- include "gpugraft.modeProblems" (list $place $values) }}
+  {{- range $unit := list "Watts" "ClockMHz" }}
+    {{- $least := get ($values.power | default dict) (print "min" $unit) | int }}
+    {{- $most := get ($values.power | default dict) (print "max" $unit) | int }}
+    {{- if and $own.power (gt $most 0) (gt $least $most) }}
+- at '{{ $place }}/power': power.min{{ $unit }} must not be above power.max{{ $unit }}, as {{ $least }} is above {{ $most }}
+    {{- end }}
+  {{- end }}
   {{- if and $own.shares (include "gpugraft.isDevicePlugin" $values) (or $place (not (include "gpugraft.hasDRA" $))) }}
 - at '{{ $place }}/shares': shares is for DRA mode; in device-plugin mode, set replicas in devicePlugin.config
   {{- end }}

@@ -74,7 +74,7 @@ spec:
     - name: unknownFields
       expression: >-
         {{- range $list, $fields := dict
-          "own" (list "apiVersion" "kind" "capabilities" "cudaCompat" "extraDevices")
+          "own" (list "apiVersion" "kind" "capabilities" "cudaCompat" "extraDevices" "powerLimitWatts" "gpuClockMHz")
           "nvidia" (list "apiVersion" "kind" "sharing")
           "sharing" (list "strategy" "timeSlicingConfig" "mpsConfig")
           "timeSlicingConfig" (list "interval")
@@ -91,6 +91,10 @@ spec:
         {{- $field := index . 1 }}
         variables.{{ first . }}.map(o, o.v.?{{ $field }}.orValue(null) != null && type(o.v.{{ $field }}) != {{ last . }},
           o.at + '.{{ $field }}: must be {{ get (dict "bool" "true or false, without quotes" "map" "an object") (last .) }}') +
+        {{- end }}
+        {{- range list "powerLimitWatts" "gpuClockMHz" }}
+        variables.own.map(o, [o.v.?{{ . }}.orValue(null)].exists(n, n != null && (type(n) != int || n < 1 || n > 99999)),
+          o.at + '.{{ . }}: must be a whole number from 1 to 99999, with no quotes and no unit') +
         {{- end }}
         []
     - name: badSharing

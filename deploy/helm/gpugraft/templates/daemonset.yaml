@@ -61,6 +61,14 @@ spec:
             {{- with $values.allowedExtraDevices }}
             - --allowed-extra-devices={{ join "," . }}
             {{- end }}
+            {{- if ($values.power).allowed }}
+            - {{ print "--power-allowed=" (join "," $values.power.allowed) | quote }}
+            {{- range $flag, $value := dict "min-watts" "minWatts" "max-watts" "maxWatts" "min-clock-mhz" "minClockMHz" "max-clock-mhz" "maxClockMHz" }}
+            {{- with get $values.power $value }}
+            - --power-{{ $flag }}={{ . }}
+            {{- end }}
+            {{- end }}
+            {{- end }}
             {{- if ($values.toolkit).block }}
             - --toolkit-namespaces={{ join "," $values.toolkit.exemptNamespaces }}
             {{- end }}

@@ -90,7 +90,7 @@ func Record(path string, out io.Writer) error {
 		}
 	}
 	for index, card := range cards {
-		for _, part := range []func(recorder, nvml.Device){recorder.identity, recorder.state, recorder.usage, recorder.counters, recorder.events, recorder.links, recorder.mig} {
+		for _, part := range []func(recorder, nvml.Device){recorder.identity, recorder.state, recorder.usage, recorder.power, recorder.counters, recorder.events, recorder.links, recorder.mig} {
 			if card != nil {
 				part(r.about("gpu%d", index), card)
 			}

@@ -148,7 +148,7 @@ func TestRecordingHasEveryReadOnlyCallOfTheProductAndNoOtherKind(t *testing.T) {
 	// The linter keeps NVML in this package, which names each symbol to look it up before the call.
 	files, err := filepath.Glob(filepath.Join(root, "gpu/internal/probe/*.go"))
 	require.NoError(t, err)
-	symbol, changes := regexp.MustCompile(`"(nvml[A-Z]\w+)"`), regexp.MustCompile(`^nvml(Device|GpuInstance|ComputeInstance)(Set|Create|Destroy)`)
+	symbol, changes := regexp.MustCompile(`"(nvml[A-Z]\w+)"`), regexp.MustCompile(`^nvml(Device|GpuInstance|ComputeInstance)(Set|Reset|Create|Destroy)`)
 	named := 0
 	for _, file := range slices.DeleteFunc(files, func(name string) bool { return strings.HasSuffix(name, "_test.go") }) {
 		source, err := os.ReadFile(file)
