@@ -75,7 +75,8 @@ func TestPowerLimitGoesBackToTheDefaultIfItsEntryIsDamaged(t *testing.T) {
 	n := changeable(t, "H100:1")
 	uses, err := n.Prepare(t.Context(), n.powered(300, 0))
 	require.NoError(t, err)
-	require.NoError(t, os.Truncate(filepath.Join(n.opts.RunDir, "changes", uses[0].Name+".power-limit.json"), 3))
+	assert.NoDirExists(t, filepath.Join(n.opts.RunDir, "changes"), "the first release would take it for a time slice there")
+	require.NoError(t, os.Truncate(filepath.Join(n.opts.RunDir, "settings", uses[0].Name+".power-limit.json"), 3))
 	require.NoError(t, n.Collect(t.Context(), nobody))
 	assert.Zero(t, n.power(0))
 }

@@ -82,8 +82,9 @@ func load(ctx context.Context, kernel *sim.Kernel) error {
 // untouched returns nil once no change of the driver's stands.
 func untouched(context.Context) error {
 	changes, _ := filepath.Glob(node.NodePath(runDir + "/changes/*"))
+	settings, _ := filepath.Glob(node.NodePath(runDir + "/settings/*"))
 	daemons, _ := filepath.Glob(node.NodePath(runDir + "/mps/*/*"))
-	if left := slices.Concat(changes, daemons); len(left) > 0 {
+	if left := slices.Concat(changes, settings, daemons); len(left) > 0 {
 		return fmt.Errorf("the driver has left %v", left)
 	}
 	return nil

@@ -37,7 +37,7 @@ func TestUpgradeFromTheReleaseAndRollbackDisturbNoContainer(t *testing.T) {
 	s := begin(t)
 	chart := s.loadRelease()
 	s.undo(reinstall)
-	kernel := s.useGPUs("H100:4,A100+MIG:1")
+	kernel := s.useGPUs("H100:5,A100+MIG:1")
 	s.helm("uninstall", "gpugraft", "--wait", "--cascade=foreground")
 	s.helm("install", "gpugraft", chart, "--wait", "--set=image.tag=released,shares=memory")
 	s.shared(kernel.GPUs[0], "memory")
@@ -57,7 +57,9 @@ func TestUpgradeFromTheReleaseAndRollbackDisturbNoContainer(t *testing.T) {
 	s.prints(pods["mps"], "main", "cuda-check", nodesCUDA)
 	daemon := s.daemons(1, 1)[0]
 
-	for i, step := range [][]string{{"upgrade", "gpugraft", lab.Chart, "--reset-values", "--set=shares=memory"}, {"rollback", "gpugraft"}} {
+	var capped *corev1.Pod
+	s.template("capped", withConfig(oneGPU(), powerConfig(300, 1200)))
+	for i, step := range [][]string{{"upgrade", "gpugraft", lab.Chart, "--reset-values", "--set=shares=memory", powerAllowed}, {"rollback", "gpugraft"}} {
 		old := s.driver()
 		s.helm(step...)
 		s.driver(old)
@@ -73,5 +75,13 @@ func TestUpgradeFromTheReleaseAndRollbackDisturbNoContainer(t *testing.T) {
 		s.prints(pods["mps"], "main", "cuda-check", nodesCUDA)
 		assert.Equal(t, daemon.PID, s.daemons(1, i+2)[0].PID, step[0])
 		assert.Equal(t, longSlice, s.state(s.indexOf(s.gpus(pods["sliced"], "main")[0])).TimeSlice, step[0])
+		if capped == nil {
+			capped, _ = s.run("capped", "capped")
+		}
 	}
+	// The release knows nothing of power, and leaves it as it is.
+	s.crash(capped, "main")
+	gpus := s.gpus(capped, "main")
+	assert.Equal(t, gpus, s.reports(capped, "main", 2)[1].GPUs)
+	assert.Equal(t, 300_000, s.state(s.indexOf(gpus[0])).PowerLimit)
 }

@@ -14,6 +14,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -70,8 +71,9 @@ type Entry struct {
 
 // Journal is safe for concurrent use, also by two processes.
 type Journal struct {
-	dir     string
-	entries recorddir.Dir[Entry]
+	dir string
+	// The first release would take any setting in entries that it does not know for a time slice. So those are in settings.
+	entries, settings recorddir.Dir[Entry]
 }
 
 // New returns the journal in dir. With no dir it is empty, and takes no entry.
@@ -79,7 +81,14 @@ func New(dir string) Journal {
 	if dir == "" {
 		return Journal{}
 	}
-	return Journal{dir: dir, entries: recorddir.New[Entry](filepath.Join(dir, "changes"))}
+	return Journal{dir: dir, entries: recorddir.New[Entry](filepath.Join(dir, "changes")), settings: recorddir.New[Entry](filepath.Join(dir, "settings"))}
+}
+
+func (j Journal) folderOf(key Key) recorddir.Dir[Entry] {
+	if slices.Contains([]Setting{"", MIGMode, ComputeMode, TimeSlice}, key.Setting) {
+		return j.entries
+	}
+	return j.settings
 }
 
 // file returns the path of a file in a folder that it makes.
@@ -158,11 +167,12 @@ func (j Journal) Keys() (keys []Key, err error) {
 		return nil, nil
 	}
 	names, err := j.entries.Keys()
-	for _, name := range names {
+	more, moreErr := j.settings.Keys()
+	for _, name := range append(names, more...) {
 		card, setting, _ := strings.Cut(name, ".")
 		keys = append(keys, Key{card, Setting(setting)})
 	}
-	return keys, err
+	return keys, errors.Join(err, moreErr)
 }
 
 // Get reports false if the change does not stand.
@@ -170,7 +180,7 @@ func (j Journal) Get(key Key) (Entry, bool, error) {
 	if j.dir == "" {
 		return Entry{}, false, nil
 	}
-	switch entry, err := j.entries.Get(key.String()); {
+	switch entry, err := j.folderOf(key).Get(key.String()); {
 	case errors.Is(err, fs.ErrNotExist):
 		return Entry{}, false, nil
 	case errors.Is(err, recorddir.ErrDamaged):
@@ -196,7 +206,7 @@ func (j Journal) Put(key Key, entry Entry) error {
 	if err := j.touch(key); err != nil {
 		return err
 	}
-	return j.entries.Put(key.String(), entry)
+	return j.folderOf(key).Put(key.String(), entry)
 }
 
 // Delete forgets a change that has been undone.
@@ -204,7 +214,7 @@ func (j Journal) Delete(key Key) error {
 	if err := j.touch(key); err != nil {
 		return err
 	}
-	return j.entries.Delete(key.String())
+	return j.folderOf(key).Delete(key.String())
 }
 
 func (j Journal) touch(key Key) error {
