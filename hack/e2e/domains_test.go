@@ -110,14 +110,13 @@ func (r *rank) hostIP() string {
 	return r.kubectl("--namespace", r.namespace, "get", "pod", r.pod.Name, "--output=jsonpath={.status.hostIP}")
 }
 
-// checkFirstPodIsNoSlower times pods from their binding to their injection. Each with a channel is its node's first.
+// checkFirstPodIsNoSlower times pods from their creation to their injection. Each with a channel is its node's first.
 func (s scenario) checkFirstPodIsNoSlower(n *lab.Node) {
 	var took [2][]time.Duration
 	for i := range 6 {
+		began := time.Now() // A guest's clock may differ, by as much for both kinds.
 		p := s.start(onlyOn(n, once(pod(fmt.Sprint("timed-", i), container("main", report, []string{"gpu", "job"}[:1+i%2]...)))))
-		began := time.Now()
-		s.record(p, audit.Inject)
-		took[i%2] = append(took[i%2], time.Since(began).Round(time.Millisecond))
+		took[i%2] = append(took[i%2], s.record(p, audit.Inject).Time.Sub(began).Round(time.Millisecond))
 		s.phase(p, corev1.PodSucceeded)
 		s.eventually(func(ctx context.Context) error {
 			report, err := recordOf[domain.Report](ctx, domain.ReportPrefix+n.Name)
@@ -127,7 +126,7 @@ func (s scenario) checkFirstPodIsNoSlower(n *lab.Node) {
 			return err
 		})
 	}
-	s.t.Logf("from binding to injection: %v with a GPU, %v with a channel too", took[0], took[1])
+	s.t.Logf("from creation to injection: %v with a GPU, %v with a channel too", took[0], took[1])
 	assert.Less(s.t, slices.Min(took[1])-slices.Min(took[0]), allow(time.Second))
 }
 

@@ -58,7 +58,6 @@ func TestUpgradeFromTheReleaseAndRollbackDisturbNoContainer(t *testing.T) {
 	daemon := s.daemons(1, 1)[0]
 
 	var capped *corev1.Pod
-	s.template("capped", withConfig(oneGPU(), powerConfig(300, 1200)))
 	for i, step := range [][]string{{"upgrade", "gpugraft", lab.Chart, "--reset-values", "--set=shares=memory", powerAllowed}, {"rollback", "gpugraft"}} {
 		old := s.driver()
 		s.helm(step...)
@@ -76,6 +75,7 @@ func TestUpgradeFromTheReleaseAndRollbackDisturbNoContainer(t *testing.T) {
 		assert.Equal(t, daemon.PID, s.daemons(1, i+2)[0].PID, step[0])
 		assert.Equal(t, longSlice, s.state(s.indexOf(s.gpus(pods["sliced"], "main")[0])).TimeSlice, step[0])
 		if capped == nil {
+			s.template("capped", withConfig(oneGPU(), powerConfig(300, 1200)))
 			capped, _ = s.run("capped", "capped")
 		}
 	}
