@@ -138,7 +138,7 @@ func (s *soak) churn(duration time.Duration, faults map[string]func(context.Cont
 	for range max(1, len(s.kernel().GPUs)/2) { // A pod takes one or two.
 		random := rand.New(rand.NewPCG(s.random.Uint64(), 0))
 		workers.Go(func() {
-			for time.Now().Before(end) {
+			for time.Now().Before(end) && s.t.Context().Err() == nil {
 				assert.NoError(s.t, s.runOne(s.t.Context(), random))
 			}
 		})

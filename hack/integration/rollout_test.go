@@ -3,7 +3,9 @@ package integration
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -75,6 +77,22 @@ func TestEitherOfTwoInstancesMayGetAnyCall(t *testing.T) {
 		counts[record.Event]++
 	}
 	assert.Equal(t, map[audit.Event]int{audit.Inject: 4 * rounds, audit.Start: 4 * rounds, audit.Stop: 4 * rounds}, counts)
+}
+
+func TestInstanceRegistersAnewWhenItsSocketIsRemoved(t *testing.T) {
+	n := newNode(t, "v1.37.2")
+	for _, name := range []string{"leader", "follower"} {
+		others := n.registrations()
+		driver, _ := n.launch(name, n.runtime.NRISocket)
+		n.register()
+		for _, socket := range n.registrations() {
+			if !slices.Contains(others, socket) {
+				require.NoError(t, os.Remove(socket))
+			}
+		}
+		n.register()
+		n.eventually(func() bool { return driver.Ready() == nil })
+	}
 }
 
 func TestSecondInstanceStandsByForAKubeletThatTakesOnlyOne(t *testing.T) {

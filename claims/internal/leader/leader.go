@@ -77,6 +77,8 @@ type Instance struct {
 	link                   kubelet.Link
 	// standby is set while a second instance could serve, but must not register.
 	leading, standby atomic.Bool
+	// sockets keeps the removal of a killed leader's from taking the new ones, which have the same names.
+	sockets sync.Mutex
 }
 
 // New does no I/O.
@@ -138,12 +140,12 @@ func (i *Instance) Run(parent context.Context) error {
 }
 
 // follow returns when following ends, with this instance's plugin if it has started one.
-func (i *Instance) follow(ctx, following context.Context) (helper *kubeletplugin.Helper) {
+func (i *Instance) follow(ctx, following context.Context) (helper *registration) {
 	defer i.standby.Store(false)
 	deadline.Sleep(following, 2*notify.Burst) // An instance that is alone has the lock by then.
 	node := i.opts.State.Node
 	notify.Loop(following, notify.Burst, func() time.Duration {
-		switch {
+		switch helper = i.intact(helper); {
 		case helper != nil || node.Get() == nil || !i.opts.State.Holders.Connected(ctx):
 		case i.opts.DevicePlugin == nil && node.KubeletMinor() >= minorWithRollingUpdate && i.opts.InstanceID != "" && len(otherdrivers.DRASockets(i.registryDir, i.opts.Plugin.DriverName)) == 0:
 			i.standby.Store(false)
@@ -157,10 +159,10 @@ func (i *Instance) follow(ctx, following context.Context) (helper *kubeletplugin
 }
 
 // lead does the work that only one instance may do, until ctx ends.
-func (i *Instance) lead(ctx context.Context, helper *kubeletplugin.Helper) {
+func (i *Instance) lead(ctx context.Context, helper *registration) {
 	var (
 		tasks                   sync.WaitGroup
-		monitors, channels      *kubeletplugin.Helper
+		monitors, channels      *registration
 		sameName, otherChannels otherdrivers.Sighting
 		// The store is read in the background, as its disk may hang.
 		claimsPrepared, monitorsPrepared, slotsPrepared atomic.Bool
@@ -191,6 +193,7 @@ func (i *Instance) lead(ctx context.Context, helper *kubeletplugin.Helper) {
 		notify.Loop(ctx, time.Second, func() time.Duration { return i.removeDeadSockets(ctx) }, &i.Changes)
 	})
 	notify.Loop(ctx, 2*notify.Burst, func() (again time.Duration) {
+		helper, monitors, channels = i.intact(helper), i.intact(monitors), i.intact(channels)
 		if lookForSameName() {
 			helper.Stop()
 			helper, again = nil, otherdrivers.PollInterval
@@ -242,15 +245,6 @@ func (i *Instance) awaitNoSlots(ctx context.Context) {
 	}, &i.opts.State.Store.Changes)
 }
 
-func (i *Instance) removeDeadSockets(ctx context.Context) (again time.Duration) {
-	sockets := slices.Concat(kubelet.Sockets(i.registryDir, kubelet.RegistrationSockets), kubelet.Sockets(i.pluginDir, kubelet.ServiceSockets))
-	kubelet.RemoveDead(ctx, sockets)
-	if len(sockets) > 2 { // This instance's own, unless it serves monitors or channels too.
-		return deadSocketInterval
-	}
-	return 0
-}
-
 // lookFor sets found while another driver has a name. It counts a dead socket too, and
 // removes it: the kubelet has to be done with that one before this instance registers.
 func (i *Instance) lookFor(ctx context.Context, name string, sighting *otherdrivers.Sighting, found *condition.Condition) bool {
@@ -261,31 +255,4 @@ func (i *Instance) lookFor(ctx context.Context, name string, sighting *otherdriv
 	}
 	found.Set(sighting.Update(seen))
 	return found.Err() != nil
-}
-
-func (i *Instance) register(ctx context.Context, instance string) *kubeletplugin.Helper {
-	i.link.Reset()
-	return i.start(ctx, i.opts.Plugin.DriverName, instance,
-		kubeletplugin.HealthService(i.opts.ReportHealth), kubeletplugin.GRPCInterceptor(i.link.Intercept), kubeletplugin.PluginListener(i.link.Listen))
-}
-
-// start serves a driver name. A failure ends the instance.
-func (i *Instance) start(ctx context.Context, name, instance string, options ...kubeletplugin.Option) *kubeletplugin.Helper {
-	plugin := i.opts.Plugin
-	plugin.RegisteredAs = name
-	registrationSocket, serviceSocket := kubelet.SocketNames(name, instance)
-	helper, err := kubeletplugin.Start(ctx, plugin, append(options,
-		kubeletplugin.DriverName(name),
-		kubeletplugin.NodeName(plugin.NodeName),
-		kubeletplugin.KubeClient(i.opts.Client),
-		kubeletplugin.RegistrarDirectoryPath(i.registryDir),
-		kubeletplugin.RegistrarSocketFilename(registrationSocket),
-		kubeletplugin.PluginDataDirectoryPath(i.pluginDir),
-		kubeletplugin.PluginSocket(serviceSocket),
-		kubeletplugin.Serialize(false), // The store has a lock for each GPU.
-	)...)
-	if err != nil {
-		plugin.Fail(fmt.Errorf("start the kubelet plugin: %w", err))
-	}
-	return helper
 }
