@@ -230,7 +230,9 @@ func (s *soak) claimants(ctx context.Context, w *workloads, serial int64, name, 
 	}
 	switch serial % 9 {
 	case 0:
-		pods = append(pods, pod(name, container("main", script, []string{"gpu", "capped"}[serial%2])))
+		// Where GPUs are in counted shares, such a claim gets one of those, which can have no power settings.
+		template := map[bool]string{true: "capped", false: "gpu"}[!s.shares && serial%2 == 1]
+		pods = append(pods, pod(name, container("main", script, template)))
 	case 1:
 		pods = append(pods, pod(name, container("main", script, "split/a"), container("b", script, "split/b"), container("plain", script)))
 	case 2:
