@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"os/exec"
 	"path/filepath"
 	"runtime"
@@ -84,4 +85,7 @@ func TestUpgradeFromTheReleaseAndRollbackDisturbNoContainer(t *testing.T) {
 	gpus := s.gpus(capped, "main")
 	assert.Equal(t, gpus, s.reports(capped, "main", 2)[1].GPUs)
 	assert.Equal(t, 300_000, s.state(s.indexOf(gpus[0])).PowerLimit)
+	require.NoError(t, errors.Join(s.clear(t.Context()), reinstall(t.Context())))
+	s.eventually(untouched)
+	assert.Zero(t, s.state(s.indexOf(gpus[0])).PowerLimit, "the next upgrade undoes it")
 }
