@@ -109,13 +109,13 @@ linters:
           files: ["${base-path}/gpu/internal/**", "!**/gpu/internal/feature/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/gpu/internal/feature, desc: imports point down}]
         gpu-reconcile:
-          files: ["${base-path}/gpu/internal/**", "!**/gpu/internal/feature/**", "!**/gpu/internal/reconcile/**"]
+          files: ["${base-path}/gpu/internal/**", "!**/gpu/internal/{feature,reset,reconcile}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/gpu/internal/reconcile, desc: imports point down}]
         gpu-edits:
-          files: ["${base-path}/gpu/internal/**", "!**/gpu/internal/{feature,reconcile,edits}/**"]
+          files: ["${base-path}/gpu/internal/**", "!**/gpu/internal/{feature,reset,reconcile,edits}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/gpu/internal/edits, desc: imports point down}]
         gpu-inventory:
-          files: ["${base-path}/gpu/internal/**", "!**/gpu/internal/{feature,reconcile,edits,inventory}/**"]
+          files: ["${base-path}/gpu/internal/**", "!**/gpu/internal/{feature,reset,reconcile,edits,inventory}/**"]
           deny: [{pkg: github.com/gpugraft/gpugraft/gpu/internal/inventory, desc: imports point down}]
         nri-conn:
           files: ["${base-path}/nri/internal/**", "!**/nri/internal/conn/**"]

@@ -110,6 +110,8 @@ type Options struct {
 	ExtendedResourceName string
 	// ReportHealth tells the kubelet of the devices' health, and ReportStatus writes each claim's status.devices.
 	ReportHealth, ReportStatus bool
+	// ResetGPUs resets each GPU whose fault needs that, and gives the Node a condition while one needs a reboot.
+	ResetGPUs bool
 	// MaxPause is how long the GPU Operator's label can pause the health watch while containers have GPUs.
 	MaxPause time.Duration
 	// Enforcement needs a Runtime with the methods PID and Kill, as a *nri.Plugin has.
@@ -135,6 +137,7 @@ type Driver struct {
 	slices   *publish.Publisher
 	statuses *report.StatusWriter
 	history  *report.History
+	keeper   *upkeep.Keeper
 	view     report.View
 	plugin   dra.Plugin
 	instance *leader.Instance
@@ -207,14 +210,18 @@ func New(opts Options) (*Driver, error) {
 		DriverName: opts.DriverName, NodeName: opts.NodeName, Preparer: d.preparer, State: d.state, Events: d.events, Durations: dra.NewDurations(opts.Metrics), Log: log,
 	}
 	keeper := &upkeep.Keeper{
-		State: d.state, Store: d.store, Preparer: d.preparer, Publisher: d.slices, Client: opts.Client, InstanceID: opts.InstanceID, Events: d.events, Log: log,
+		State: d.state, Store: d.store, Preparer: d.preparer, Publisher: d.slices, History: d.history, Client: opts.Client, InstanceID: opts.InstanceID, Events: d.events, Log: log,
 	}
+	d.keeper = keeper
 	workers := []func(context.Context){
 		d.slices.Run, keeper.KeepHardware, d.repairer.Run, d.history.Run, (&report.Warner{State: d.state, Events: d.events, Log: log}).Run,
 		keeper.Replacing(upkeep.Supervisor{Name: "MPS", Revision: pods.MPSRevision, Retire: func(_ context.Context, end func() error) error { return gpus.RetireSupervisor(end) }}),
 	}
 	if d.member != nil {
 		workers = append(workers, d.member.Run, d.member.Publish, keeper.Replacing(upkeep.Supervisor{Name: "IMEX", Revision: pods.IMEXRevision, Retire: d.member.Retire}))
+	}
+	if opts.ResetGPUs {
+		workers = append(workers, keeper.KeepResetting, report.RebootCondition{State: d.state, Client: opts.Client, Log: log}.Run)
 	}
 	workers = append(workers, d.measure(opts)...)
 	if devicePlugin != nil {
@@ -328,6 +335,14 @@ func (d *Driver) Excludes(gpu device.GPU) bool { return d.state.Excludes(gpu) }
 
 // NoticeTroubles has a change of a GPU's quarantine or fault recorded even if it is undone at once. It does no I/O.
 func (d *Driver) NoticeTroubles() { d.history.Notice() }
+
+// Reset resets a GPU, and returns once that has passed its self-test. While anything holds it, the error names that.
+func (d *Driver) Reset(ctx context.Context, gpu device.GPU) error {
+	if _, decided := d.slices.Offered(); !decided {
+		return errors.New("this instance of the driver does not lead yet; try again when it is ready and alone on the node")
+	}
+	return d.keeper.Reset(ctx, gpu)
+}
 
 // Status joins the inventory, the store and the living containers. It needs
 // neither NVML nor the API server, and comes as far as it can even with an error.

@@ -22,6 +22,7 @@ import (
 	"github.com/gpugraft/gpugraft/gpu/internal/journal"
 	"github.com/gpugraft/gpugraft/gpu/internal/probe"
 	"github.com/gpugraft/gpugraft/gpu/internal/reconcile"
+	"github.com/gpugraft/gpugraft/gpu/internal/reset"
 	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/internal/notify"
 )
@@ -74,6 +75,8 @@ type HealthOptions struct {
 	IgnoredXIDs []uint64
 	// QuietTime clears a fault that NVML shows no sign of. Zero means never.
 	QuietTime time.Duration
+	// SelfTestCommand starts a process that calls SelfTest. Without one, no GPU can be reset.
+	SelfTestCommand []string
 	// Spared, unless nil, names the GPUs that are not to be kept open.
 	Spared func(device.GPU) bool
 }
@@ -84,6 +87,7 @@ type Manager struct {
 	mps        *mpsdaemon.Feature
 	channels   *channel.Feature
 	reconciler *reconcile.Reconciler
+	resetter   reset.Resetter
 	edits      edits.Builder
 	// folders are those that the other instance and the supervisors write to.
 	folders []string
@@ -115,6 +119,7 @@ func NewManager(opts Options) *Manager {
 		m.mps,
 		m.channels,
 	)
+	m.resetter = reset.Resetter{Node: node, Journal: changes, Reconciler: m.reconciler, HostRoot: opts.HostRoot, SelfTest: opts.Health.SelfTestCommand}
 	if opts.RunDir != "" {
 		m.folders = append(changes.Folders(), m.mps.Folders()...)
 	}
@@ -171,6 +176,13 @@ func (m *Manager) Quarantine(gpu device.GPU, reason string) error {
 
 // Clear ends a GPU's quarantine and its fault.
 func (m *Manager) Clear(gpu device.GPU) error { return m.node.Clear(gpu) }
+
+// Reset resets a GPU, gives it back its MIG mode, hand-made partitions and settings, runs the self-test on it, and ends
+// its fault. While it is in use, the error is a *device.HeldError. If the reset or the test fails, the GPU has a
+// fault that needs a reboot. ctx bounds the wait for another reset: one that has begun is seen through.
+func (m *Manager) Reset(ctx context.Context, gpu device.GPU, request device.ResetRequest) error {
+	return m.resetter.Reset(ctx, gpu, request)
+}
 
 // Processes lists the compute processes that are on a device, or on any that overlaps it.
 func (m *Manager) Processes(d device.Device) ([]device.Process, error) {

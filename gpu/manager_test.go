@@ -22,14 +22,19 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if len(os.Args) == 3 && os.Args[1] == "probe" {
-		if err := gpu.Probe(os.Args[2], os.Stdout); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
-		}
-		return
+	var err error
+	switch {
+	case len(os.Args) == 3 && os.Args[1] == "probe":
+		err = gpu.Probe(os.Args[2], os.Stdout)
+	case len(os.Args) == 2 && os.Args[1] == "selftest":
+		err = gpu.SelfTest(context.Background(), 0, os.Stdout)
+	default:
+		m.Run()
 	}
-	m.Run()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
 }
 
 const newerVersion = "580.82"

@@ -108,13 +108,17 @@ func sparedCardsAreLetGoAndKeepTheirPlace(t *testing.T, boot booter) {
 	n.holds(0, 1, 2, 3)
 }
 
+// wrapSMI is needed since nvidia-smi is started with this process's environment, which parallel tests cannot set.
+func (n *node) wrapSMI() {
+	smi := filepath.Join(n.Root, "usr/bin/nvidia-smi")
+	require.NoError(n.t, os.Rename(smi, smi+".real"))
+	require.NoError(n.t, os.WriteFile(smi, fmt.Appendf(nil, "#!/bin/sh\nexec /usr/bin/env %s %s.real \"$@\"\n", strings.Join(n.variables(), " "), smi), 0o755))
+}
+
 func timeSliceIsSetAndRestoredAwayFromASparedCard(t *testing.T, boot booter) {
 	needPrivilege(t)
 	n := boot(t, "L4:2")
-	// nvidia-smi is started with this process's environment, which parallel tests cannot set.
-	smi := filepath.Join(n.Root, "usr/bin/nvidia-smi")
-	require.NoError(t, os.Rename(smi, smi+".real"))
-	require.NoError(t, os.WriteFile(smi, fmt.Appendf(nil, "#!/bin/sh\nexec env %s %s.real \"$@\"\n", strings.Join(n.variables(), " "), smi), 0o755))
+	n.wrapSMI()
 	require.NoError(t, n.Configure(0, 0, 1))
 	inventory := n.scanned()
 	require.NoError(t, n.Quarantine(inventory.GPUs[1], "to be reset"))

@@ -22,7 +22,7 @@ import (
 
 const maxReasonLength = 200
 
-// controlAPI is what status, top, quarantine, clear and the standby talk to. It names pods and
+// controlAPI is what status, top, quarantine, clear, reset and the standby talk to. It names pods and
 // changes what is offered, so it is kept off the network.
 type controlAPI struct {
 	driver *claims.Driver
@@ -69,11 +69,22 @@ func (c controlAPI) handler(public http.Handler) http.Handler {
 		}
 		return "is cleared", c.gpus.Clear(card)
 	}))
+	mux.HandleFunc("POST /reset", c.onGPU(func(card device.GPU, r *http.Request) (string, error) {
+		if err := c.driver.Reset(r.Context(), card); err != nil {
+			return "", fmt.Errorf("cannot reset %s: %w", card.Name, err)
+		}
+		outcome := "has been reset, and has passed its self-test"
+		if card.Quarantine.Kind != "" && !card.Resetting {
+			outcome += "; it stays in quarantine until you run gpugraft clear"
+		}
+		return outcome, nil
+	}))
 	return mux
 }
 
 func (c controlAPI) onGPU(act func(device.GPU, *http.Request) (string, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(resetLimit))
 		card, err := c.find(r.URL.Query().Get("gpu"))
 		var outcome string
 		if err == nil {
@@ -115,7 +126,7 @@ func serveControl(ctx context.Context, stateDir string, handler http.Handler, lo
 			err = service.Serve(ctx, listener, handler)
 		}
 		if failure.Set(err) && err != nil {
-			log.WithError(err).Warn("Cannot serve gpugraft status, quarantine and clear")
+			log.WithError(err).Warn("Cannot serve gpugraft status, quarantine, clear and reset")
 		}
 	}
 	return nil

@@ -50,6 +50,7 @@ type runFlags struct {
 	offering       claims.Offering
 	power          claims.PowerPolicy
 	health         gpu.HealthOptions
+	resetGPUs      bool
 	ignoredXIDs    []uint
 	maxPause       time.Duration
 	claimStatus    bool
@@ -106,6 +107,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.offering.ExcludedGPUs, "exclude-gpus", nil, "indexes, UUIDs or PCI addresses of GPUs to leave out")
 	flags.BoolVar(&f.health.Watch, "health-checks", true, "watch the GPUs for faults, which holds the kernel module until the node is drained")
 	flags.BoolVar(&f.offering.EvictUnhealthy, "health-evict", false, "have the pods of a GPU with a fault evicted")
+	flags.BoolVar(&f.resetGPUs, "health-reset", false, "reset and test a GPU whose fault needs that, and set the Node's condition GPURebootRequired for one that needs a reboot")
 	flags.UintSliceVar(&f.ignoredXIDs, "health-ignored-xids", nil, "XIDs that are no fault, beside those that applications cause")
 	flags.DurationVar(&f.health.QuietTime, "health-quiet-time", 15*time.Minute, "how long after its last event a fault with no lasting sign clears; 0 for never")
 	flags.DurationVar(&f.maxPause, "health-max-pause", time.Minute, "how long the GPU Operator's paused-for label can pause the health watch while containers have GPUs")
@@ -132,6 +134,7 @@ func (f *runFlags) validate() error {
 		check(f.imexHostSocket == "" || filepath.IsAbs(f.imexHostSocket), "--imex-host-socket must be an absolute path with no scheme, not %q", f.imexHostSocket),
 		check(filepath.IsAbs(f.runDir), "--run-dir must be an absolute path, not %q", f.runDir),
 		check(f.health.QuietTime >= 0, "--health-quiet-time must not be negative, as %s is", f.health.QuietTime.String()),
+		check(f.health.Watch || !f.resetGPUs, "--health-reset needs %s, which notice the faults", "--health-checks"),
 		check(f.maxPause >= 0, "--health-max-pause must not be negative, as %s is", f.maxPause.String()),
 		check(isName(f.nodeName), "--node-name must be the name of this Node, not %q", f.nodeName),
 		check(isName(f.driverName) && len(f.driverName) <= resourceapi.DriverNameMaxLength,

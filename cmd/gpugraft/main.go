@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpugraft/gpugraft/gpu"
+	"github.com/gpugraft/gpugraft/internal/control"
 )
 
 // version is set by the linker.
@@ -61,8 +62,9 @@ func newRootCommand() *cobra.Command {
 		newStatusCommand(),
 		newTopCommand(),
 		newDoctorCommand(),
-		newGPUCommand("quarantine", "Keep new work off a GPU", true),
-		newGPUCommand("clear", "End a GPU's quarantine, and forget its fault", false),
+		newGPUCommand("quarantine", "Keep new work off a GPU", control.CallLimit),
+		newGPUCommand("clear", "End a GPU's quarantine, and forget its fault", control.CallLimit),
+		newGPUCommand("reset", "Reset a GPU that nothing holds, test it, and end its fault", resetLimit),
 		newAuditCommand(),
 		newSpecCommand(),
 		newSelfTestCommand(),

@@ -134,6 +134,7 @@ func newManager(flags *runFlags, log *logrus.Logger, driver **claims.Driver) *gp
 	opts.ProbeCommand[0] = cmp.Or(flags.helper, opts.ProbeCommand[0])
 	opts.Health = flags.health
 	opts.Health.Dir, opts.Health.Spared = filepath.Join(flags.stateDir, "health"), func(card device.GPU) bool { return (*driver).Excludes(card) }
+	opts.Health.SelfTestCommand = []string{"/proc/self/exe", "selftest"}
 	for _, xid := range flags.ignoredXIDs {
 		opts.Health.IgnoredXIDs = append(opts.Health.IgnoredXIDs, uint64(xid))
 	}
@@ -185,6 +186,7 @@ func newDriver(flags *runFlags, gpus *gpu.Manager, auditLog *audit.Log, log *log
 		ToolkitNamespaces:   flags.toolkitNamespaces,
 		Offering:            flags.offering,
 		ReportHealth:        flags.health.Watch,
+		ResetGPUs:           flags.resetGPUs,
 		MaxPause:            flags.maxPause,
 		ReportStatus:        flags.claimStatus,
 		Enforcement:         claims.Enforcement(flags.enforcement),

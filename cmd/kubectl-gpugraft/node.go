@@ -32,6 +32,7 @@ func (o *options) nodeCommands() []*cobra.Command {
 		onNode("status NODE", "Show a node's GPUs and partitions, with their health, claims and containers", true),
 		onNode("doctor NODE", "Check a node, and say how to mend what is wrong", true),
 		onNode("clear NODE GPU", "End a GPU's quarantine, and forget its fault", false),
+		onNode("reset NODE GPU", "Reset a GPU that nothing holds, test it, and end its fault", false),
 		quarantine,
 	}
 }

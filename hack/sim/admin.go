@@ -129,6 +129,11 @@ func (k *Kernel) RaiseXID(gpu, xid int, needsReset bool) error {
 	return k.change(gpu, "xid", strconv.Itoa(xid), strconv.FormatBool(needsReset))
 }
 
+// SetRecoveryAction takes NVML's number, such as 2 for a reboot. It sends no event.
+func (k *Kernel) SetRecoveryAction(gpu, action int) error {
+	return k.change(gpu, "recovery-action", strconv.Itoa(action))
+}
+
 // RaiseECC sends the event of a double-bit error, and counts the error.
 func (k *Kernel) RaiseECC(gpu int) error { return k.change(gpu, "ecc") }
 

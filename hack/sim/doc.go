@@ -25,6 +25,9 @@
 // Health: XID and double-bit ECC events, the ECC counter, the state of the fabric, and from driver 565
 // the recovery action. No row is ever remapped. See RaiseXID, RaiseECC, Lose, Reset.
 //
+// Resets: nvidia-smi --gpu-reset refuses a card that is open. It ends the faults, the instances and every
+// setting, and on Hopper the MIG mode. That is the most that a real one may take, and has not been checked.
+//
 // MPS: The daemon runs with -f, knows devices by their index, and from 555 takes -multiuser-server.
 // Its server runs as the first client's user, and needs its device nodes. cuInit goes on without MPS
 // if there is no daemon. It fails with 805 if the server cannot start or /dev/shm differs, and with
@@ -63,8 +66,8 @@
 //	opened                  byte N is locked by each process that has card N open
 //
 // A fault's times limits it to the next N calls, and after lets a call change the card first. In place
-// of a function, its file can name * for every NVML call but the wait for events, set-timeslice, mps-
-// daemon, mps-server, mps-limit, or context, whose error keeps a context out of NVML's lists.
+// of a function, its file can name * for every NVML call but the wait for events, set-timeslice, gpu-reset,
+// mps-daemon, mps-server, mps-limit, or context, whose error keeps a context out of NVML's lists.
 //
 // Writers lock the folder and replace a file whole. Readers take no lock, and no
 // delay is slept under one. Only C code knows struct card: Kernel runs csrc/admin.c.

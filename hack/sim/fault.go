@@ -35,7 +35,7 @@ type Fault struct {
 // on one card and its instances, such as "nvmlDeviceGetUUID.gpu2". The zero Fault clears it.
 //
 // "*" stands for every NVML function but nvmlEventSetWait_v2 and nvmlErrorString.
-// "set-timeslice" is nvidia-smi's. "mps-daemon" and "mps-server" are the start of those, and "mps-limit" drops a memory limit.
+// "set-timeslice" and "gpu-reset" are nvidia-smi's. "mps-daemon" and "mps-server" are the start of those, and "mps-limit" drops a memory limit.
 func (k *Kernel) Inject(target string, fault Fault) error {
 	text := fmt.Appendf(nil, "delay_ms=%d\nerror=%d\ntimes=%d\n", fault.Delay.Milliseconds(), fault.Error, fault.Times)
 	for key, set := range map[string]bool{"corrupt": fault.Corrupt, "crash": fault.Crash, "after": fault.After} {

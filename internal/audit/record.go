@@ -44,9 +44,11 @@ const (
 	Recover    Event = "recover"
 	Quarantine Event = "quarantine"
 	Clear      Event = "clear"
+	// Reset is a step of a GPU's reset, and is like those in its other fields.
+	Reset Event = "reset"
 )
 
-// Outcome says what became of a container that was missed, or whose claim was over its share.
+// Outcome says what became of a container that was missed, or whose claim was over its share, or of a reset.
 type Outcome string
 
 // The outcomes.
@@ -57,6 +59,12 @@ const (
 	Exited Outcome = "exited"
 	// Blocked means that it never ran.
 	Blocked Outcome = "blocked"
+
+	// Waiting means that a reset cannot begin yet, Done that the GPU has been reset, and Tested that it has passed its self-test.
+	Waiting Outcome = "waiting"
+	Done    Outcome = "done"
+	Tested  Outcome = "tested"
+	Failed  Outcome = "failed"
 )
 
 // Record is one line of the log. Log fills in Version, Seq, Time and Node.
@@ -82,11 +90,11 @@ type Record struct {
 	// Usage is set for Used and Exceed.
 	Usage *Usage `json:"usage,omitempty"`
 
-	// Outcome is set for a miss, and for an excess that ended a container.
+	// Outcome is set for a miss and a reset, and for an excess that ended a container.
 	Outcome Outcome `json:"outcome,omitempty"`
 	// Kind is that of a fault.
 	Kind device.FaultKind `json:"kind,omitempty"`
-	// Reason explains a refusal, a fault or a quarantine.
+	// Reason explains a refusal, a fault, a quarantine, or a reset that waits or has failed.
 	Reason string `json:"reason,omitempty"`
 	// Count is the number of refusals that the record stands for, and Since
 	// the time of the first when they were coalesced, or that at which a fault, a quarantine or a reservation began.

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// callLimit leaves time to ask a second instance when the first is frozen.
-	callLimit = 3 * time.Second
+	// CallLimit leaves time to ask a second instance when the first is frozen.
+	CallLimit = 3 * time.Second
 	maxAnswer = 16 << 20
 )
 
@@ -63,9 +63,14 @@ func (r Refusal) Error() string { return string(r) }
 // Call asks the first instance that answers. Its error is ErrNoDriver, a Refusal,
 // or else that of an instance that listens and does not answer.
 func Call(ctx context.Context, stateDir, method, path string) ([]byte, error) {
+	return CallWithin(ctx, CallLimit, stateDir, method, path)
+}
+
+// CallWithin gives each instance that long to answer.
+func CallWithin(ctx context.Context, limit time.Duration, stateDir, method, path string) ([]byte, error) {
 	failure := fmt.Errorf("%w in %s; run this as root in the driver's pod, set --state-dir, or try gpugraft doctor", ErrNoDriver, folder(stateDir))
 	for _, socket := range sockets(stateDir) {
-		switch answer, status, err := call(ctx, socket, method, path); {
+		switch answer, status, err := call(ctx, limit, socket, method, path); {
 		case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, fs.ErrNotExist): // An instance that is killed leaves its socket behind.
 		case err != nil:
 			failure = fmt.Errorf("the driver does not answer on %s: %w", socket, err)
@@ -78,12 +83,12 @@ func Call(ctx context.Context, stateDir, method, path string) ([]byte, error) {
 	return nil, failure
 }
 
-func call(ctx context.Context, socket, method, path string) (answer []byte, status int, err error) {
+func call(ctx context.Context, limit time.Duration, socket, method, path string) (answer []byte, status int, err error) {
 	request, err := http.NewRequestWithContext(ctx, method, "http://gpugraft"+path, nil)
 	if err != nil {
 		return nil, 0, err
 	}
-	client := http.Client{Timeout: callLimit, Transport: &http.Transport{
+	client := http.Client{Timeout: limit, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)

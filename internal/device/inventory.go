@@ -55,6 +55,10 @@ type GPU struct {
 
 	Fault      Fault `json:"fault,omitzero"`
 	Quarantine Fault `json:"quarantine,omitzero"`
+	// RecoveryAction is empty unless it is known what ends the Fault.
+	RecoveryAction RecoveryAction `json:"recoveryAction,omitempty"`
+	// Resetting is set from the beginning of a reset until the card has been tested. It is in Quarantine meanwhile.
+	Resetting bool `json:"resetting,omitempty"`
 }
 
 // FaultKind says what is wrong with a GPU.

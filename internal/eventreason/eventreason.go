@@ -16,9 +16,13 @@ const (
 	GPUNotOffered         = "GPUNotOffered"         // It is on the Node, when a GPU offers less than it could.
 	GPUNotReady           = "GPUNotReady"           // It is on a pod whose claim has waited 3 s to be prepared, and gives the reason.
 	GPUPartitionLost      = "GPUPartitionLost"      // It is on a pod whose MIG partition has been destroyed by another tool or a reset.
-	GPUQuarantined        = "GPUQuarantined"        // It is on the Node, when an operator puts a GPU in quarantine.
+	GPUQuarantined        = "GPUQuarantined"        // It is on the Node, when a GPU is put in quarantine: by an operator, for its reset, or for failing again after one.
 	GPUQuarantineEnded    = "GPUQuarantineEnded"    // It is on the Node, when that quarantine is cleared.
 	GPURecovered          = "GPURecovered"          // It is on the Node and the GPU's pods, when a fault ends.
+	GPUReset              = "GPUReset"              // It is on the Node, when a GPU has been reset.
+	GPUResetFailed        = "GPUResetFailed"        // It is on the Node, when a GPU's reset or the self-test after it has failed.
+	GPUResetWaiting       = "GPUResetWaiting"       // It is on the Node, while a GPU cannot be reset yet, and names what holds it.
+	GPUSelfTestPassed     = "GPUSelfTestPassed"     // It is on the Node, when a GPU that has been reset has run a kernel.
 	GPUSettingIgnored     = "GPUSettingIgnored"     // It is on a pod that starts without something that it asked for.
 	GPUSharingFailed      = "GPUSharingFailed"      // It is on a pod whose MPS daemon or server has failed, or whose share the kernel cannot limit.
 	GPUUnhealthy          = "GPUUnhealthy"          // It is on the Node and the GPU's pods, when a fault begins.

@@ -47,6 +47,8 @@ type GPU struct {
 	Fault      device.Fault `json:"fault,omitzero"`
 	Quarantine device.Fault `json:"quarantine,omitzero"`
 	Excluded   bool         `json:"excluded,omitempty"`
+	// RecoveryAction is "reset" or "reboot", if it is known what ends the Fault.
+	RecoveryAction device.RecoveryAction `json:"recoveryAction,omitempty"`
 	// Unwatched says why a fault would go unnoticed. Healthy then says only that none is known.
 	Unwatched string `json:"unwatched,omitempty"`
 	// Unready says why CUDA cannot start on it yet.

@@ -116,6 +116,9 @@ func (g GPU) notes() (notes []string) {
 			notes = append(notes, fmt.Sprintf("%s: %s since %s: %s", g.Name, trouble.Kind, trouble.Since.Format(time.RFC3339), trouble.Reason))
 		}
 	}
+	if g.RecoveryAction != "" {
+		notes = append(notes, fmt.Sprintf("%s: its fault needs a %s", g.Name, g.RecoveryAction))
+	}
 	if g.Shortfall != "" {
 		notes = append(notes, g.Name+": "+g.Shortfall)
 	}

@@ -29,6 +29,7 @@ type GPUs interface {
 	Restore(ctx context.Context, prepared device.Demand) error
 	Release(ctx context.Context, around []device.Use, demand device.Demand) error
 	Collect(ctx context.Context, demand device.Demand) error
+	Reset(ctx context.Context, card device.GPU, request device.ResetRequest) error
 	Processes(d device.Device) ([]device.Process, error)
 	Sample(card device.GPU, detail device.Detail, since time.Time) (device.Sample, error)
 	LimitMemory(card device.GPU, containerID string, pid int, bytes int64) error
@@ -93,6 +94,8 @@ func (WholeOnly) SyncFaults()                                                {}
 func (WholeOnly) Recheck()                                                   {}
 
 func (WholeOnly) LimitMemory(device.GPU, string, int, int64) error { return errWholeOnly }
+
+func (WholeOnly) Reset(context.Context, device.GPU, device.ResetRequest) error { return errWholeOnly }
 
 func (WholeOnly) Sample(device.GPU, device.Detail, time.Time) (device.Sample, error) {
 	return device.Sample{}, errWholeOnly

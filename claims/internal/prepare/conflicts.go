@@ -1,6 +1,7 @@
 package prepare
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/gpugraft/gpugraft/claims/internal/allocation"
 	"github.com/gpugraft/gpugraft/claims/internal/entitle"
 	"github.com/gpugraft/gpugraft/claims/internal/pods"
 	"github.com/gpugraft/gpugraft/claims/internal/store"
@@ -178,6 +180,35 @@ func (p *Preparer) checkRoom(record store.Claim, inventory device.Inventory) err
 		if card, _ := inventory.Card(wanted.Name); !device.SharesFit(shares, card.MemoryOf(wanted.Device)) {
 			return stillHeld(fmt.Sprint("a part of ", wanted.Name), lingering[0])
 		}
+	}
+	return nil
+}
+
+// Unclaimed returns a *device.HeldError while a claim has any part of a card. Admin access does not count.
+func (p *Preparer) Unclaimed(ctx context.Context, card device.GPU) error {
+	ctx, cancel := context.WithTimeout(ctx, allocation.APITimeout)
+	defer cancel()
+	// Passing through the lock waits out a claim that is being reserved.
+	unlock, err := p.opts.Store.Lock(ctx, card.UUID, card.Name)
+	if err != nil {
+		return device.Transient(fmt.Errorf("lock the store: %w", err))
+	}
+	unlock()
+	held, onCard := &device.HeldError{}, func(use device.Use) bool { return !use.AdminAccess && device.CardOf(use.Name) == card.Name }
+	_, err = p.opts.Store.EachClaim(func(record *store.Claim) {
+		if slices.ContainsFunc(record.Uses(), onCard) {
+			held.Claims = append(held.Claims, record.String())
+		}
+	})
+	uses, demandErr := p.Demand()
+	switch err = cmp.Or(err, demandErr); {
+	case err != nil:
+		return device.Transient(fmt.Errorf("read the store: %w", err))
+	case len(held.Claims) > 0:
+		slices.Sort(held.Claims)
+		return held
+	case slices.ContainsFunc(uses, onCard):
+		return device.Transient(errors.New("a container has it, whose claim has no record that can be read"))
 	}
 	return nil
 }

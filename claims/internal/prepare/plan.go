@@ -118,6 +118,9 @@ func (p *Preparer) admit(planned store.Claim, tolerates tolerance) error {
 	inventory, _ := p.opts.GPUs.Inventory()
 	for _, wanted := range planned.Devices {
 		card, _ := inventory.Card(wanted.Name)
+		if card.Resetting && !wanted.AdminAccess {
+			return device.Transient(fmt.Errorf("%s is being reset", card.Name))
+		}
 		if trouble, ok := card.Trouble(); ok && !wanted.AdminAccess && !tolerates(wanted, card) {
 			return fmt.Errorf("%s takes no new work (%s: %s); recreate the pod to have the claim allocated again", card.Name, trouble.Kind, trouble.Reason)
 		}

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,7 +38,19 @@ type transition struct {
 	after  troubles
 }
 
-// History gives the beginning and the end of each fault and quarantine an Event and an audit record.
+// announcements has the Event of each audit record.
+var announcements = map[string]struct{ eventType, reason, what string }{
+	string(audit.Fault):      {corev1.EventTypeWarning, eventreason.GPUUnhealthy, "takes no new work"},
+	string(audit.Recover):    {corev1.EventTypeNormal, eventreason.GPURecovered, "no longer has its fault"},
+	string(audit.Quarantine): {corev1.EventTypeNormal, eventreason.GPUQuarantined, "is in quarantine"},
+	string(audit.Clear):      {corev1.EventTypeNormal, eventreason.GPUQuarantineEnded, "has left its quarantine"},
+	string(audit.Waiting):    {corev1.EventTypeWarning, eventreason.GPUResetWaiting, "cannot be reset yet"},
+	string(audit.Done):       {corev1.EventTypeNormal, eventreason.GPUReset, "has been reset"},
+	string(audit.Tested):     {corev1.EventTypeNormal, eventreason.GPUSelfTestPassed, "has passed its self-test"},
+	string(audit.Failed):     {corev1.EventTypeWarning, eventreason.GPUResetFailed, "could not be reset"},
+}
+
+// History gives the beginning and the end of each fault and quarantine, and each step of a reset, an Event and an audit record.
 // Only the leader keeps it, and the disk tells the next one what has been said.
 type History struct {
 	gpus    hardware.GPUs
@@ -112,39 +125,35 @@ func (h *History) Notice() {
 			}
 			*was = now
 			h.announced[card.UUID] = said
-			h.announce(card, event, about, said)
+			h.announce(card, audit.Record{Event: event, Kind: about.Kind, Reason: about.Reason, Since: about.Since})
 		}
 		compare(&said.Fault, card.Fault, audit.Fault, audit.Recover)
 		compare(&said.Quarantine, card.Quarantine, audit.Quarantine, audit.Clear)
 	}
 }
 
+// ResetStep tells of one, after all that has happened before it. It does no I/O.
+func (h *History) ResetStep(card device.GPU, outcome audit.Outcome, reason string) {
+	h.Notice()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.announce(card, audit.Record{Event: audit.Reset, Outcome: outcome, Reason: reason})
+}
+
 // announce takes the lock held.
-func (h *History) announce(card device.GPU, event audit.Event, about device.Fault, after troubles) {
-	tell := func(eventType, reason, what string) {
-		if about.Reason != "" {
-			what += ": " + about.Reason
-		}
-		h.events.OnNode(eventType, reason, fmt.Sprintf("%s (%s) %s", card.Name, card.UUID, what))
+func (h *History) announce(card device.GPU, record audit.Record) {
+	event := announcements[cmp.Or(string(record.Outcome), string(record.Event))]
+	if record.Reason != "" {
+		event.what += ": " + record.Reason
 	}
-	switch event {
-	case audit.Fault:
-		tell(corev1.EventTypeWarning, eventreason.GPUUnhealthy, "takes no new work")
-	case audit.Recover:
-		tell(corev1.EventTypeNormal, eventreason.GPURecovered, "no longer has its fault")
-	case audit.Quarantine:
-		tell(corev1.EventTypeNormal, eventreason.GPUQuarantined, "is in quarantine")
-	default:
-		tell(corev1.EventTypeNormal, eventreason.GPUQuarantineEnded, "has left its quarantine")
-	}
+	h.events.OnNode(event.eventType, event.reason, fmt.Sprintf("%s (%s) %s", card.Name, card.UUID, event.what))
 	if len(h.unwritten) == maxUnwritten {
-		h.log.WithField("device", card.Name).WithField("event", event).Error("A record is missing from the audit log")
+		h.log.WithField("device", card.Name).WithField("event", record.Event).Error("A record is missing from the audit log")
 		return
 	}
 	defer h.noticed.Notify()
-	h.unwritten = append(h.unwritten, transition{after: after, record: audit.Record{
-		Event: event, Devices: []device.Assignment{{Device: card.Name, UUID: card.UUID}}, Kind: about.Kind, Reason: about.Reason, Since: about.Since,
-	}})
+	record.Devices = []device.Assignment{{Device: card.Name, UUID: card.UUID}}
+	h.unwritten = append(h.unwritten, transition{record, h.announced[card.UUID]})
 }
 
 // Write keeps what the audit log does not take for the next call. One goroutine calls it.

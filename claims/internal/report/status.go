@@ -35,7 +35,7 @@ func (v View) Status() (status.Node, error) {
 		gpu := status.GPU{
 			Name: card.Name, Index: card.Index, UUID: card.UUID, PCIAddress: card.PCIAddress, ProductName: card.ProductName,
 			MIGEnabled: card.InMIGMode(), Healthy: !troubled, Fault: card.Fault, Quarantine: card.Quarantine, Excluded: v.State.Excludes(card),
-			Unready: card.Unready,
+			Unready: card.Unready, RecoveryAction: card.RecoveryAction,
 		}
 		if reason := now.Unwatched[card.Name]; reason != nil {
 			gpu.Unwatched = reason.Error()

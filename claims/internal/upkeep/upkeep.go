@@ -17,6 +17,7 @@ import (
 	"github.com/gpugraft/gpugraft/claims/internal/events"
 	"github.com/gpugraft/gpugraft/claims/internal/prepare"
 	"github.com/gpugraft/gpugraft/claims/internal/publish"
+	"github.com/gpugraft/gpugraft/claims/internal/report"
 	"github.com/gpugraft/gpugraft/claims/internal/state"
 	"github.com/gpugraft/gpugraft/claims/internal/store"
 	"github.com/gpugraft/gpugraft/internal/condition"
@@ -40,6 +41,7 @@ type Keeper struct {
 	Store      *store.Store
 	Preparer   *prepare.Preparer
 	Publisher  *publish.Publisher
+	History    *report.History
 	Client     kubernetes.Interface
 	InstanceID string
 	Events     *events.Recorder

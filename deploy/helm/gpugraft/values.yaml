@@ -135,6 +135,8 @@ health:
   enabled: true
   # Have the pods of a GPU with a fault evicted. It takes device taints.
   evict: false
+  # Reset and test a GPU whose fault needs that, once nothing holds it. For one that needs a reboot, set the Node's condition GPURebootRequired.
+  reset: false
   # XIDs that are no fault, beside those that applications cause.
   ignoredXIDs: []
   # How long after its last event a fault with no lasting sign clears. 0 for never.

@@ -18,10 +18,7 @@ import (
 )
 
 const (
-	controlMinor  = 255
-	modesetMinor  = 254
-	uvmMinor      = 0
-	uvmToolsMinor = 1
+	modesetMinor = 254
 
 	// compatLibs is where CUDA images keep their forward-compatibility libraries.
 	compatLibs = "/usr/local/cuda/compat"
@@ -153,20 +150,17 @@ func (r *request) has(capability device.Capability) bool {
 		capability == device.Graphics && asked(device.Display)
 }
 
-func (r *request) deviceNodes() ([]specs.LinuxDevice, error) {
-	var nodes []kernel.Node
-	add := func(name string, major, minor int64) {
-		nodes = append(nodes, kernel.Node{Path: "/dev/" + name, Major: major, Minor: minor})
-	}
+func (r *request) minors() (minors []int) {
 	for _, gpu := range r.gpus {
-		add(fmt.Sprint("nvidia", gpu.Minor), r.Kernel.Major, int64(gpu.Minor))
+		minors = append(minors, gpu.Minor)
 	}
-	nodes = append(nodes, r.caps...)
-	add("nvidiactl", r.Kernel.Major, controlMinor)
-	add("nvidia-uvm", r.Kernel.UVMMajor, uvmMinor)
-	add("nvidia-uvm-tools", r.Kernel.UVMMajor, uvmToolsMinor)
+	return minors
+}
+
+func (r *request) deviceNodes() ([]specs.LinuxDevice, error) {
+	nodes := slices.Insert(r.Kernel.CUDANodes(r.minors()...), len(r.gpus), r.caps...)
 	if r.has(device.Display) {
-		add("nvidia-modeset", r.Kernel.Major, modesetMinor)
+		nodes = append(nodes, kernel.Node{Path: "/dev/nvidia-modeset", Major: r.Kernel.Major, Minor: modesetMinor})
 	}
 	// The runtime would make them inside a volume at /dev/dri.
 	if r.has(device.Graphics) && !slices.ContainsFunc(VolumesAt(r.container.MountPoints), func(volume string) bool { return within(volume, "/dev/dri") }) {

@@ -56,11 +56,7 @@ func (r *request) mounts(tree string, useCompat bool) ([]specs.Mount, error) {
 		}
 	}
 	if r.has(device.Graphics) {
-		var minors []int
-		for _, gpu := range r.gpus {
-			minors = append(minors, gpu.Minor)
-		}
-		profile, err := driverfiles.Profile(r.opts.StagingDir, minors)
+		profile, err := driverfiles.Profile(r.opts.StagingDir, r.minors())
 		if err != nil {
 			return nil, fmt.Errorf("write the profile that hides other GPUs from EGL and Vulkan: %w", err)
 		}

@@ -42,6 +42,7 @@ func (b *Book) edit(change func(set func(uuid string, next record))) error {
 	defer b.mu.Unlock()
 	err := b.load()
 	change(func(uuid string, next record) {
+		next = next.afterRelapse()
 		switch last, had := b.records[uuid]; {
 		case next.empty() && had:
 			delete(b.records, uuid)
@@ -132,13 +133,15 @@ func (b *Book) Scanned(cards []probe.Card, lost []device.GPU, epoch string, bega
 			return slices.ContainsFunc(cards, func(card probe.Card) bool { return card.UUID == uuid })
 		}
 		for _, gpu := range lost {
-			set(gpu.UUID, b.of(gpu, epoch).raise(device.FaultLost, lostReason, began))
+			if r := b.of(gpu, epoch); r.Setup == nil {
+				set(gpu.UUID, r.raise(device.FaultLost, lostReason, began))
+			}
 		}
 		// A card that is still away after a reset has been taken out. Its quarantine waits for it.
 		for uuid, r := range b.records {
 			if !answered(uuid) && r.Epoch != epoch {
 				r.Waived, r.Contained = probe.Symptoms{}, time.Time{}
-				set(uuid, r.recovered())
+				set(uuid, r.afterReset().recovered())
 			}
 		}
 	})
@@ -148,8 +151,8 @@ func (b *Book) Scanned(cards []probe.Card, lost []device.GPU, epoch string, bega
 func (b *Book) Quarantine(gpu device.GPU, reason, epoch string) error {
 	return b.edit(func(set func(string, record)) {
 		r := b.of(gpu, epoch)
-		r.GPU.Quarantine = device.Fault{Kind: device.FaultQuarantine, Reason: reason, Since: time.Now().UTC().Truncate(time.Second)}
-		set(gpu.UUID, r)
+		r.GPU.Quarantine = device.Fault{}
+		set(gpu.UUID, r.quarantined(reason))
 	})
 }
 
@@ -169,9 +172,9 @@ func (b *Book) Annotate(inventory device.Inventory) device.Inventory {
 	inventory.GPUs, inventory.Partitioned = slices.Clone(inventory.GPUs), slices.Clone(inventory.Partitioned)
 	for _, list := range [][]device.GPU{inventory.GPUs, inventory.Partitioned} {
 		for i := range list {
-			known := b.records[list[i].UUID].GPU
-			if list[i].Quarantine = known.Quarantine; !b.rules.NoFaults {
-				list[i].Fault = known.Fault
+			known := b.records[list[i].UUID]
+			if list[i].Quarantine, list[i].Resetting = known.GPU.Quarantine, known.Setup != nil; !b.rules.NoFaults {
+				list[i].Fault, list[i].RecoveryAction = known.GPU.Fault, known.action()
 			}
 		}
 	}
@@ -179,6 +182,10 @@ func (b *Book) Annotate(inventory device.Inventory) device.Inventory {
 		gpu := b.records[uuid].GPU
 		taken := slices.ContainsFunc(inventory.All(), func(other device.GPU) bool { return other.UUID == uuid || other.Name == gpu.Name })
 		if !taken && !b.rules.NoFaults && gpu.Name != "" && gpu.Fault.Kind != "" {
+			// Only a card that answers can be reset.
+			if gpu.RecoveryAction, gpu.Resetting = "", b.records[uuid].Setup != nil; b.records[uuid].action() != "" && !gpu.Resetting {
+				gpu.RecoveryAction = device.RebootNode
+			}
 			inventory.Lost = append(inventory.Lost, gpu)
 		}
 	}

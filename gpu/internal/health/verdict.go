@@ -34,6 +34,11 @@ type record struct {
 	Shown bool `json:"shown,omitempty"`
 	// NeedsReset is set by an XID whose fault no quiet time ends.
 	NeedsReset bool `json:"needsReset,omitempty"`
+	// NeedsReboot is set for a GPU that has fallen off the bus, and for one that a reset could not mend.
+	NeedsReboot bool `json:"needsReboot,omitempty"`
+	// Setup is the card's from before a reset that has not ended, and ResetAt the end of its last automatic one.
+	Setup   *device.Setup `json:"setup,omitempty"`
+	ResetAt time.Time     `json:"resetAt,omitzero"`
 	// Contained is the time of a contained memory error that no scan has counted yet.
 	Contained time.Time `json:"contained,omitzero"`
 	// Symptoms are the latest, and Waived those under which an operator cleared the fault.
@@ -43,7 +48,7 @@ type record struct {
 
 func (r record) empty() bool {
 	_, troubled := r.GPU.Trouble()
-	return !troubled && r.Waived == probe.Symptoms{} && r.Contained.IsZero()
+	return !troubled && r.Waived == probe.Symptoms{} && r.Contained.IsZero() && r.ResetAt.IsZero()
 }
 
 func xidReason(xid uint64) string { return fmt.Sprint("XID ", xid) }
@@ -54,7 +59,7 @@ func (r record) needsReset() bool {
 }
 
 func (r record) recovered() record {
-	r.GPU.Fault, r.Shown, r.NeedsReset, r.Last = device.Fault{}, false, false, time.Time{}
+	r.GPU.Fault, r.Shown, r.NeedsReset, r.NeedsReboot, r.Last = device.Fault{}, false, false, false, time.Time{}
 	return r
 }
 
@@ -80,6 +85,7 @@ func (r record) afterEvent(event probe.Event, rules Rules, now time.Time) (recor
 			return r, false
 		}
 		reason, r.NeedsReset = xidReason(event.XID), r.NeedsReset || slices.Contains(resetXIDs, event.XID)
+		r.NeedsReboot = r.NeedsReboot || event.XID == offTheBusXID
 	}
 	r.Last = now.UTC()
 	return r.raise(event.Kind, reason, now), true
@@ -88,6 +94,11 @@ func (r record) afterEvent(event probe.Event, rules Rules, now time.Time) (recor
 // afterScan judges a GPU that has answered a scan which began at the given time.
 func (r record) afterScan(symptoms probe.Symptoms, epoch string, began time.Time, rules Rules) record {
 	reset := r.Epoch != epoch
+	if reset {
+		r = r.afterReset()
+	} else if r.Setup != nil {
+		return r // Its self-test will tell.
+	}
 	if reset || symptoms == (probe.Symptoms{}) {
 		r.Waived = probe.Symptoms{}
 	}
@@ -104,6 +115,8 @@ func (r record) afterScan(symptoms probe.Symptoms, epoch string, began time.Time
 		r = r.raise(device.FaultECC, "no spare memory row is left", began)
 	case symptoms.ECCErrors > r.Waived.ECCErrors:
 		r = r.raise(device.FaultECC, "uncorrectable ECC errors since its last reset", began)
+	case symptoms.NeedsReboot && !r.Waived.NeedsReboot:
+		r = r.raise(device.FaultXID, "the NVIDIA driver asks for a reboot", began)
 	case symptoms.NeedsReset && !r.Waived.NeedsReset:
 		r = r.raise(device.FaultXID, "the NVIDIA driver asks for a reset", began)
 	default:

@@ -12,9 +12,11 @@ var (
 	}
 	// informationalXIDs need nothing. 45 is the cleanup after another error, or after a kill.
 	informationalXIDs = []uint64{14, 37, 38, 43, 44, 45, 63, 66, 67, 92, 106, 107, 108, 137, 141, 157}
-	// resetXIDs leave the GPU unfit until it is reset. After 79 it has fallen off the bus.
-	resetXIDs = []uint64{46, 62, 64, 79, 95, 109, 110, 119, 120, 136, 140, 143, 156, 158}
+	// resetXIDs leave the GPU unfit until it is reset.
+	resetXIDs = []uint64{46, 62, 64, offTheBusXID, 95, 109, 110, 119, 120, 136, 140, 143, 156, 158}
 )
+
+const offTheBusXID = 79
 
 // ContainedXID is an uncorrectable memory error that has ended only the program which met it.
 const ContainedXID = 94

@@ -70,10 +70,8 @@ func (n *Node) Run(ctx context.Context) {
 
 // Quarantine also begins to let go of the GPU.
 func (n *Node) Quarantine(gpu device.GPU, reason string) error {
-	err := n.opts.Faults.Quarantine(gpu, reason, n.Cards.Snapshot().epoch(n.opts.HostRoot))
-	n.Cards.noteFaults(err)
-	n.opts.Client.Retire()
-	return err
+	defer n.opts.Client.Retire()
+	return n.EditFaults(func(faults *health.Book, epoch string) error { return faults.Quarantine(gpu, reason, epoch) })
 }
 
 // Clear ends a GPU's quarantine and its fault.

@@ -131,6 +131,11 @@ func (j Journal) LockSwitch(ctx context.Context) (unlock func(), err error) {
 	return j.lock(ctx, "turn", filelock.Share)
 }
 
+// LockReset keeps the resets of a node's cards apart.
+func (j Journal) LockReset(ctx context.Context) (unlock func(), err error) {
+	return j.lock(ctx, "reset", filelock.Acquire)
+}
+
 // Switch tells both instances to let go of a card, until over is called or this
 // process ends. It takes the lock of the card's mode held.
 func (j Journal) Switch(ctx context.Context, card string) (over func(), err error) {
@@ -207,6 +212,14 @@ func (j Journal) Put(key Key, entry Entry) error {
 		return err
 	}
 	return j.folderOf(key).Put(key.String(), entry)
+}
+
+// PutFirst notes the value from which a setting is changed. An entry that stands has an earlier one, and stays.
+func (j Journal) PutFirst(key Key, was int) error {
+	if _, stands, err := j.Get(key); stands || err != nil {
+		return err
+	}
+	return j.Put(key, Entry{Was: was})
 }
 
 // Delete forgets a change that has been undone.

@@ -20,6 +20,14 @@ type Node struct {
 	Minor int64  `json:"minor"`
 }
 
+// CUDANodes returns those that CUDA needs for the cards with some minors.
+func (s State) CUDANodes(minors ...int) (nodes []Node) {
+	for _, minor := range minors {
+		nodes = append(nodes, Node{fmt.Sprint("/dev/nvidia", minor), s.Major, int64(minor)})
+	}
+	return append(nodes, Node{"/dev/nvidiactl", s.Major, 255}, Node{"/dev/nvidia-uvm", s.UVMMajor, 0}, Node{"/dev/nvidia-uvm-tools", s.UVMMajor, 1})
+}
+
 // DRMNodes returns a card's nodes under /dev/dri. It has none without nvidia_drm.
 func DRMNodes(hostRoot, pciAddress string) (nodes []Node) {
 	for _, pattern := range []string{"card*", "renderD*"} {
@@ -79,6 +87,14 @@ func ExtraNodes(hostRoot string, extra device.Extra) ([]Node, error) {
 // unless it is there with the right numbers.
 func (n Node) EnsureOnHost(hostRoot string) error {
 	return ensureNode(filepath.Join(hostRoot, n.Path), unix.Mkdev(uint32(n.Major), uint32(n.Minor)), 0o666)
+}
+
+// MakeOwn makes nodes in this thread's /dev, which has to be a copy.
+func MakeOwn(nodes []Node) (err error) {
+	for _, node := range nodes {
+		err = errors.Join(err, node.EnsureOnHost("/"))
+	}
+	return err
 }
 
 func ensureNode(path string, number uint64, mode os.FileMode) error {

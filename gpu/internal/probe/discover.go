@@ -18,7 +18,12 @@ func (lib library) discover() (Report, error) {
 	report.CUDAVersion, _ = call(lib, "nvmlSystemGetCudaDriverVersion", lib.SystemGetCudaDriverVersion)
 	failures := make([]error, count)
 	report.GPUs, _ = gather(count, func(index int) ([]Card, error) {
-		card, err := lib.describe(index)
+		var card Card
+		handle, err := callWith(lib, "nvmlDeviceGetHandleByIndex_v2", lib.DeviceGetHandleByIndex, index)
+		if err == nil {
+			card, err = lib.describe(handle)
+			card.Index = index
+		}
 		if failures[index] = err; err != nil {
 			return nil, nil
 		}
@@ -36,12 +41,7 @@ func pciAddress(pci nvml.PciInfo) string {
 	return fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
 }
 
-func (lib library) describe(index int) (card Card, err error) {
-	handle, err := callWith(lib, "nvmlDeviceGetHandleByIndex_v2", lib.DeviceGetHandleByIndex, index)
-	if err != nil {
-		return Card{}, err
-	}
-	card.Index = index
+func (lib library) describe(handle nvml.Device) (card Card, err error) {
 	var uuidErr, minorErr error
 	card.UUID, uuidErr = call(lib, "nvmlDeviceGetUUID", handle.GetUUID)
 	if card.Minor, minorErr = call(lib, "nvmlDeviceGetMinorNumber", handle.GetMinorNumber); minorErr != nil {
@@ -131,8 +131,10 @@ func (lib library) symptoms(handle nvml.Device) (s Symptoms) {
 	if lib.do("nvmlDeviceGetFieldValues", func() nvml.Return { return handle.GetFieldValues(fields) }) == nil && nvml.Return(fields[0].NvmlReturn) == nvml.SUCCESS {
 		switch nvml.DeviceGpuRecoveryAction(binary.NativeEndian.Uint32(fields[0].Value[:])) {
 		case nvml.GPU_RECOVERY_ACTION_NONE, nvml.GPU_RECOVERY_ACTION_DRAIN_P2P, nvml.GPU_RECOVERY_ACTION_RECOVER_IMEX_DOMAIN:
-		default:
+		case nvml.GPU_RECOVERY_ACTION_GPU_RESET, nvml.GPU_RECOVERY_ACTION_DRAIN_AND_RESET:
 			s.NeedsReset = true
+		default: // A reset of the bus, too, is left to a reboot: other cards may be on it.
+			s.NeedsReset, s.NeedsReboot = true, true
 		}
 	}
 	return s

@@ -17,7 +17,8 @@ type instance struct {
 	handle nvml.GpuInstance
 	// computes are the handles of the Parts, in any order.
 	computes []nvml.ComputeInstance
-	// spanning is the kind of compute instance that takes all of it.
+	// kinds are those of compute instance that it can have, and spanning the one that takes all of it.
+	kinds    []nvml.ComputeInstanceProfileInfo
 	spanning nvml.ComputeInstanceProfileInfo
 }
 
@@ -68,6 +69,7 @@ func (lib library) addParts(in *instance, profile device.Profile) error {
 	if err != nil {
 		return err
 	}
+	in.kinds = kinds
 	for _, kind := range kinds {
 		if int(kind.SliceCount) == profile.ComputeSlices && kind.MultiprocessorCount > in.spanning.MultiprocessorCount {
 			in.spanning = kind
@@ -140,25 +142,49 @@ func (lib library) find(card nvml.Device, profile device.Profile, start int) (*i
 	return &all[i], lib.addParts(&all[i], profile)
 }
 
-// complete makes whatever an instance lacks, the instance itself included.
-func (lib library) complete(card nvml.Device, in *instance, profile device.Profile, start int) (*instance, error) {
-	if in == nil {
-		handle, err := call(lib, "nvmlDeviceCreateGpuInstanceWithPlacement", func() (nvml.GpuInstance, nvml.Return) {
-			return card.CreateGpuInstanceWithPlacement(infoOf(profile), &nvml.GpuInstancePlacement{Start: uint32(start), Size: uint32(profile.Width)})
+// findOrCreate makes a missing instance, with no parts.
+func (lib library) findOrCreate(card nvml.Device, profile device.Profile, start int) (*instance, error) {
+	if in, err := lib.find(card, profile, start); in != nil || err != nil {
+		return in, err
+	}
+	handle, err := call(lib, "nvmlDeviceCreateGpuInstanceWithPlacement", func() (nvml.GpuInstance, nvml.Return) {
+		return card.CreateGpuInstanceWithPlacement(infoOf(profile), &nvml.GpuInstancePlacement{Start: uint32(start), Size: uint32(profile.Width)})
+	})
+	if err != nil {
+		return nil, err
+	}
+	made, err := lib.instance(handle, profile)
+	if err != nil {
+		return nil, err
+	}
+	return &made, lib.addParts(&made, profile)
+}
+
+// rebuild makes the compute instances in the order of their IDs, which is mostly the one in which they were made before.
+func (lib library) rebuild(card nvml.Device, request Request) error {
+	in, err := lib.findOrCreate(card, request.Profile, request.Start)
+	if err != nil {
+		return err
+	}
+	for _, part := range request.Parts[min(len(in.Parts), len(request.Parts)):] {
+		i := slices.IndexFunc(in.kinds, func(kind nvml.ComputeInstanceProfileInfo) bool {
+			return int(kind.SliceCount) == cmp.Or(part.Slices, request.Profile.ComputeSlices) && int(kind.MultiprocessorCount) == part.Multiprocessors
 		})
-		if err != nil {
-			return nil, err
+		if i < 0 {
+			return fmt.Errorf("a %s has no compute instance of %d multiprocessors: %w", request.Profile.Name, part.Multiprocessors, nvml.ERROR_NOT_SUPPORTED)
 		}
-		made, err := lib.instance(handle, profile)
-		if in = &made; err == nil {
-			err = lib.addParts(in, profile)
-		}
-		if err != nil {
-			return nil, err
+		if _, err := callWith(lib, "nvmlGpuInstanceCreateComputeInstance", in.handle.CreateComputeInstance, &in.kinds[i]); err != nil {
+			return err
 		}
 	}
-	if len(in.Parts) > 0 {
-		return in, nil
+	return nil
+}
+
+// complete makes whatever an instance lacks, the instance itself included.
+func (lib library) complete(card nvml.Device, profile device.Profile, start int) (*instance, error) {
+	in, err := lib.findOrCreate(card, profile, start)
+	if err != nil || len(in.Parts) > 0 {
+		return in, err
 	}
 	if in.spanning.SliceCount == 0 {
 		return nil, fmt.Errorf("no compute instance spans a %s: %w", profile.Name, nvml.ERROR_NOT_SUPPORTED)
@@ -173,10 +199,11 @@ func (lib library) complete(card nvml.Device, in *instance, profile device.Profi
 }
 
 func (lib library) instanceAt(card nvml.Device, profile device.Profile, start int, create bool) (*device.Instance, error) {
-	in, err := lib.find(card, profile, start)
-	if err == nil && create {
-		in, err = lib.complete(card, in, profile, start)
+	get := lib.find
+	if create {
+		get = lib.complete
 	}
+	in, err := get(card, profile, start)
 	if in == nil || err != nil {
 		return nil, err
 	}

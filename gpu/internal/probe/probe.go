@@ -8,6 +8,7 @@ package probe
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
@@ -44,7 +45,9 @@ type Symptoms struct {
 	ECCErrors uint64 `json:"eccErrors,omitempty"`
 	// RemapFailed means that the card has run out of spare memory rows.
 	RemapFailed bool `json:"remapFailed,omitempty"`
+	// NeedsReset is set with NeedsReboot too, which an older release does not know.
 	NeedsReset  bool `json:"needsReset,omitempty"`
+	NeedsReboot bool `json:"needsReboot,omitempty"`
 }
 
 // Op is what a Request asks for.
@@ -56,6 +59,10 @@ const (
 	Find Op = "find"
 	// Create completes that instance, with one compute instance that spans it.
 	Create Op = "create"
+	// Rebuild makes that instance, with compute instances like the Parts.
+	Rebuild Op = "rebuild"
+	// Describe answers with a Report of the one card.
+	Describe Op = "describe"
 	// Destroy removes it and answers with it, unless UUID is set and it has partitions with others.
 	Destroy Op = "destroy"
 
@@ -90,7 +97,9 @@ const (
 // and a listing needs it too. Sent together, these would spend their time limit on each other's work.
 // And NVML remembers an instance's placement and UUID by its IDs. Once another process has made a
 // new instance under those, a child that saw the old one would hand out or destroy the wrong one.
-func (op Op) OnInstances() bool { return op == Find || op == Create || op == Destroy }
+func (op Op) OnInstances() bool {
+	return slices.Contains([]Op{Find, Create, Rebuild, Describe, Destroy}, op)
+}
 
 // NVML's compute modes.
 const (
@@ -105,6 +114,7 @@ type Request struct {
 	GPU     string         `json:"gpu,omitempty"`
 	Profile device.Profile `json:"profile,omitzero"`
 	Start   int            `json:"start,omitempty"`
+	Parts   []device.Part  `json:"parts,omitempty"`
 	UUID    string         `json:"uuid,omitempty"`
 	Value   int            `json:"value,omitempty"`
 	Watch   []string       `json:"watch,omitempty"`

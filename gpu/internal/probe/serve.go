@@ -78,6 +78,11 @@ func (s *server) serve(request Request) (reply Reply, err error) {
 	switch request.Op {
 	case Find, Create:
 		reply.Instance, err = s.instanceAt(card, request.Profile, request.Start, request.Op == Create)
+	case Rebuild:
+		err = s.rebuild(card, request)
+	case Describe:
+		reply.Report.GPUs = make([]Card, 1)
+		reply.Report.GPUs[0], err = s.describe(card)
 	case Destroy:
 		reply.Instance, err = s.destroy(card, request)
 	case GetMIGMode:

@@ -80,13 +80,7 @@ func (c *Client) LetGo(ctx context.Context, minor int) {
 func (c *Client) Within(view View, run func()) {
 	defer c.holders.add(view)()
 	if len(view.Hidden) > 0 {
-		err := onSpareThread(func() error {
-			if err := hide(view.Hidden); err != nil {
-				return err
-			}
-			run()
-			return nil
-		})
+		err := c.Apart(view, func() error { run(); return nil })
 		if err == nil {
 			return
 		}
@@ -98,6 +92,17 @@ func (c *Client) Within(view View, run func()) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	run()
+}
+
+// Apart is Within for a process that must not see the hidden GPUs. run has a mount namespace and a /dev of its own.
+func (c *Client) Apart(view View, run func() error) error {
+	defer c.holders.add(view)()
+	return onSpareThread(func() error {
+		if err := hide(view.Hidden); err != nil {
+			return err
+		}
+		return run()
+	})
 }
 
 // onSpareThread calls f on a thread that ends afterwards.

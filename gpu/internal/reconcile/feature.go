@@ -25,6 +25,14 @@ type Restorer interface {
 	Restores(use device.Use) bool
 }
 
+// Preserver is a Feature whose subject a reset takes from a card, whoever has set it. Both methods may call NVML.
+type Preserver interface {
+	// Preserve adds what it can read to a setup.
+	Preserve(s *inventory.Snapshot, card device.GPU, setup *device.Setup)
+	// Reinstate makes a card that has been reset fit the setup again. It leaves the journal as it is.
+	Reinstate(ctx context.Context, s *inventory.Snapshot, card device.GPU, setup device.Setup) error
+}
+
 // Editor is a Feature that adds to the edits of its containers. It never calls NVML.
 type Editor interface {
 	Edit(edits *device.Edits, uses []device.Use, container device.Container) error

@@ -91,14 +91,17 @@ static int change(struct card *card, const char *command, char **args)
 		card->locked_clock = atoi(args[1]);
 	} else if (!strcmp(command, "xid")) {
 		raise_event(card, EVENT_XID, atoi(args[0]));
-		card->needs_reset |= !strcmp(args[1], "true");
+		if (!strcmp(args[1], "true"))
+			card->recovery_action = 1;
+	} else if (!strcmp(command, "recovery-action")) {
+		card->recovery_action = atoi(args[0]);
 	} else if (!strcmp(command, "ecc")) {
 		raise_event(card, EVENT_DOUBLE_BIT_ECC, 0);
 		card->ecc_errors++;
 	} else if (!strcmp(command, "lose")) {
 		card->lost = 1;
 	} else if (!strcmp(command, "reset")) {
-		card->lost = card->needs_reset = card->ecc_errors = 0;
+		card->lost = card->recovery_action = card->ecc_errors = 0;
 		memset(card->events, 0, sizeof card->events);
 	} else {
 		return NVML_ERROR_INVALID_ARGUMENT;

@@ -1,4 +1,4 @@
-/* A simulated nvidia-smi. It lists the devices whose nodes the caller may open, and has the time slice. */
+/* A simulated nvidia-smi. It lists the devices whose nodes the caller may open, and has the time slice and the reset. */
 #include "handle.h"
 
 #include <getopt.h>
@@ -9,7 +9,7 @@ enum { BAD_ARGUMENT = 2, NO_DEVICES = 6, NO_DRIVER = 9, OTHER_ERROR = 255 };
 static const char *const time_slices[] = {"Default", "Short", "Medium", "Long"};
 
 struct request {
-	enum { TABLE, LIST, LIST_POLICIES, SET_TIME_SLICE } action;
+	enum { TABLE, LIST, LIST_POLICIES, SET_TIME_SLICE, RESET } action;
 	const char *ids;
 	unsigned time_slice;
 };
@@ -131,6 +131,52 @@ static int compute_policy(const struct request *request, unsigned count)
 	return 0;
 }
 
+/* The words are those of the real program. A card that needs more than a reset keeps its recovery action. */
+static int reset(const char *id, unsigned count)
+{
+	enum { GPU_RESET = 1, DRAIN_AND_RESET = 4 };
+	struct context contexts[MAX_CONTEXTS];
+	struct fault later = {0};
+	struct card was;
+	nvmlDevice_t gpu;
+	nvmlPciInfo_t pci = {0};
+	unsigned index = find_gpu(id, count), busy;
+
+	if (index == count) {
+		puts("No devices were found");
+		return NO_DEVICES;
+	}
+	TRY(open_gpu(index, &gpu));
+	nvmlDeviceGetPciInfo_v3(gpu, &pci);
+	read_card(gpu->gpu, &was);
+	nvmlShutdown();
+	busy = held_by_others(open_cards(), was.gpu) || read_contexts(was.gpu, 0, contexts);
+	EACH(process, was.processes)
+		busy |= process->serial != 0;
+	if (busy) {
+		printf("GPU %s is currently in use by another process.\n", pci.busId);
+		return OTHER_ERROR;
+	}
+	int status = is_confined() ? NVML_ERROR_NO_PERMISSION : fault("gpu-reset", was.gpu, &later);
+	if (!status) {
+		int lock = edit_card(was.gpu, &was);
+		struct card card = {.gpu = was.gpu, .minor = was.minor, .switched = 1, .mig = number(was.file, "mig_without_reset", 0) ? 0 : was.pending};
+		strcpy(card.file, was.file);
+		if (was.recovery_action != GPU_RESET && was.recovery_action != DRAIN_AND_RESET)
+			card.recovery_action = was.recovery_action;
+		status = suffer(&later, finish_edit(lock, &card, NVML_SUCCESS));
+	}
+	if (status == NVML_ERROR_NOT_SUPPORTED) {
+		printf("Resetting GPU %s is not supported.\n", pci.busId);
+		return status;
+	}
+	if (status)
+		printf("Error encountered during reset of GPU %s: %s\n", pci.busId, nvmlErrorString(status));
+	else
+		printf("GPU %s was successfully reset.\nAll done.\n", pci.busId);
+	return status ? OTHER_ERROR : 0;
+}
+
 /* parse returns 0 for arguments that the simulation does not have. */
 static int parse(int argc, char **argv, struct request *request)
 {
@@ -138,6 +184,10 @@ static int parse(int argc, char **argv, struct request *request)
 
 	if (argc == 1)
 		return 1;
+	if (argc == 4 && !strcmp(argv[1], "--gpu-reset") && !strcmp(argv[2], "-i")) {
+		*request = (struct request){RESET, argv[3], 0};
+		return 1;
+	}
 	if (strcmp(argv[1], "compute-policy")) {
 		request->action = LIST;
 		return argc == 2 && (!strcmp(argv[1], "-L") || !strcmp(argv[1], "--list-gpus"));
@@ -161,7 +211,7 @@ int main(int argc, char **argv)
 	unsigned count = 0;
 
 	if (!parse(argc, argv, &request)) {
-		fputs("The simulated nvidia-smi takes -L, or compute-policy [-i GPUS] with -l or --set-timeslice 0 to 3.\n", stderr);
+		fputs("The simulated nvidia-smi takes -L, --gpu-reset -i GPU, or compute-policy [-i GPUS] with -l or --set-timeslice 0 to 3.\n", stderr);
 		return BAD_ARGUMENT;
 	}
 	int list = request.action == LIST, policy = request.action > LIST;
@@ -179,6 +229,8 @@ int main(int argc, char **argv)
 		puts("No devices were found");
 		return NO_DEVICES;
 	}
+	if (request.action == RESET)
+		return reset(request.ids, count);
 	if (policy)
 		return compute_policy(&request, count);
 	if (!list)

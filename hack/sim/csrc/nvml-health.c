@@ -3,7 +3,7 @@
 
 #include <time.h>
 
-enum { ERRORS_UNCORRECTED = 1, COUNTER_AGGREGATE = 1, FIELD_RECOVERY_ACTION = 230, RECOVERY_GPU_RESET = 1, VALUE_UNSIGNED_INT = 1 };
+enum { ERRORS_UNCORRECTED = 1, COUNTER_AGGREGATE = 1, FIELD_RECOVERY_ACTION = 230, VALUE_UNSIGNED_INT = 1 };
 
 int nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, unsigned type, unsigned counter, unsigned long long *count)
 {
@@ -31,8 +31,8 @@ int nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *v
 			field->nvmlReturn = NVML_ERROR_INVALID_ARGUMENT;
 		else if (field->fieldId != FIELD_RECOVERY_ACTION)
 			field->nvmlReturn = NVML_ERROR_NOT_SUPPORTED;
-		else if (call.card.needs_reset)
-			field->value.uiVal = RECOVERY_GPU_RESET;
+		else
+			field->value.uiVal = call.card.recovery_action;
 	}
 	return NVML_SUCCESS;
 }

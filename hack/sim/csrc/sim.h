@@ -87,7 +87,7 @@ struct card {
 	int switched, requested; /* Whether mig and minor, and pending, override the description. */
 	int mig, pending;        /* Negative on a model without MIG. */
 	unsigned minor, compute_mode, time_slice, power_limit, locked_clock;
-	unsigned lost, needs_reset, ecc_errors;
+	unsigned lost, recovery_action, ecc_errors;
 	struct gpu_instance gis[MAX_INSTANCES]; /* By ID, from 1. */
 	struct compute_instance cis[MAX_INSTANCES];
 	struct process processes[MAX_PROCESSES];

@@ -46,6 +46,7 @@ enforcement-action: {takes: enforcement, value: enforcement.action}
 exclude-gpus: {takes: gpus, value: excludeGPUs}
 health-checks: {takes: bool, value: health.enabled}
 health-evict: {takes: bool, value: health.evict}
+health-reset: {takes: bool, value: health.reset}
 health-ignored-xids: {takes: xids, value: health.ignoredXIDs}
 health-quiet-time: {takes: duration, value: health.quietTime}
 health-max-pause: {takes: duration}

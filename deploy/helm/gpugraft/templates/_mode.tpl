@@ -8,6 +8,11 @@
 {{ range include "gpugraft.pools" . | fromJsonArray }}{{ if not (include "gpugraft.isDevicePlugin" .) }}yes{{ end }}{{ end }}
 {{- end }}
 
+{{- /* Not empty if any pool resets its GPUs. */}}
+{{- define "gpugraft.resetsGPUs" -}}
+{{ range include "gpugraft.pools" . | fromJsonArray }}{{ if (.health).reset }}yes{{ end }}{{ end }}
+{{- end }}
+
 {{- /* Not empty if Nodes get labels. An earlier release's values, as under --reuse-values, lack the key. */}}
 {{- define "gpugraft.labelsNodes" -}}
 {{ if dig "nodeLabels" "enabled" true .Values.AsMap }}yes{{ end }}

@@ -17,6 +17,7 @@ such a release, as under --reuse-values.
 {{- with .excludeGPUs }}{{ $flags = append $flags (print "--exclude-gpus=" (join "," .)) }}{{ end }}
 {{- if not (dig "enabled" true $health) }}{{ $flags = append $flags "--health-checks=false" }}{{ end }}
 {{- if $health.evict }}{{ $flags = append $flags "--health-evict" }}{{ end }}
+{{- if $health.reset }}{{ $flags = append $flags "--health-reset" }}{{ end }}
 {{- with $health.ignoredXIDs }}{{ $flags = append $flags (print "--health-ignored-xids=" (join "," .)) }}{{ end }}
 {{- $quiet := dig "quietTime" "15m" $health | toString }}
 {{- if ne $quiet "15m" }}{{ $flags = append $flags (print "--health-quiet-time=" $quiet) }}{{ end }}

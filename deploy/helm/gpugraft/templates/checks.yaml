@@ -154,6 +154,9 @@ once and in words. The schema checks only keys and types, since it would quote a
   {{- include "gpugraft.variableProblems" (list $flags $place ($own.extraEnv | default list)) }}
   {{- include "gpugraft.podProblems" (list $place $own) }}
   {{- include "gpugraft.modeProblems" (list $place $values) }}
+  {{- if and ($values.health).reset (not (dig "health" "enabled" true $values)) }}
+- at '{{ $place }}/health/reset': health.reset needs health.enabled, which notices the faults
+  {{- end }}
   {{- range $unit := list "Watts" "ClockMHz" }}
     {{- $least := get ($values.power | default dict) (print "min" $unit) | int }}
     {{- $most := get ($values.power | default dict) (print "max" $unit) | int }}

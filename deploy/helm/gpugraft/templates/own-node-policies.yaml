@@ -66,6 +66,19 @@ spec:
     - expression: variables.node != '' && object.metadata.name == 'gpugraft-node-' + variables.node
       message: gpugraft may write only the report of its own node
 {{- end }}
+{{- if include "gpugraft.resetsGPUs" . }}
+{{- include "gpugraft.ownNodePolicy" (dict "root" . "name" "gpugraft-own-condition" "group" "" "resource" "nodes/status" "operations" "UPDATE") }}
+  validations:
+    # A write of the status can change the metadata too.
+    - expression: >-
+        object.metadata.name == variables.node &&
+        {{- range list "labels" "annotations" "finalizers" "ownerReferences" }}
+        object.metadata.?{{ . }} == oldObject.metadata.?{{ . }} &&
+        {{- end }}
+        [dyn(object.status), dyn(oldObject.status)].all(status, status.all(key, key == 'conditions' || dyn(object.status)[?key] == dyn(oldObject.status)[?key])) &&
+        object.status.?conditions.orValue([]).filter(c, c.type != 'GPURebootRequired') == oldObject.status.?conditions.orValue([]).filter(c, c.type != 'GPURebootRequired')
+      message: gpugraft may change only the condition GPURebootRequired of its own node
+{{- end }}
 {{- if include "gpugraft.labelsNodes" . }}
 {{- include "gpugraft.ownNodePolicy" (dict "root" . "name" "gpugraft-own-labels" "group" "" "resource" "nodes" "operations" "UPDATE") }}
     {{- range list "labels" "annotations" }}

@@ -37,6 +37,12 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch{{ if include "gpugraft.labelsNodes" . }}, patch{{ end }}]
+  {{- if include "gpugraft.resetsGPUs" . }}
+  # The condition GPURebootRequired.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

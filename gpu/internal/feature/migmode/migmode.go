@@ -26,7 +26,7 @@ const (
 	letGoLimit = 5 * time.Second
 )
 
-// Feature is a reconcile.Feature.
+// Feature is a reconcile.Feature and a reconcile.Preserver.
 type Feature struct {
 	Node    *inventory.Node
 	Journal journal.Journal
@@ -129,6 +129,36 @@ func (f *Feature) Applied(s *inventory.Snapshot, keys []journal.Key) (applied []
 		}
 	}
 	return applied, nil
+}
+
+// Preserve asks for the mode, since the last scan may be from before a switch.
+func (f *Feature) Preserve(s *inventory.Snapshot, card device.GPU, setup *device.Setup) {
+	if card.MIG == nil || !card.MIG.Switchable {
+		return // An older card keeps its mode, or takes the one that an administrator has asked for.
+	}
+	mode := 0
+	if reply, err := f.Node.NVML.Ask(s, card, probe.Request{Op: probe.GetMIGMode}); err == nil {
+		mode = reply.Value
+	} else if card.InMIGMode() {
+		mode = 1
+	}
+	setup.Settings[string(journal.MIGMode)] = mode
+}
+
+// Reinstate switches the card back if it has to.
+func (f *Feature) Reinstate(ctx context.Context, s *inventory.Snapshot, card device.GPU, setup device.Setup) error {
+	mode, kept := setup.Settings[string(journal.MIGMode)]
+	if !kept {
+		return nil
+	}
+	reply, err := f.Node.NVML.Ask(s, card, probe.Request{Op: probe.GetMIGMode})
+	if err == nil && reply.Value != mode {
+		err = f.switchMode(ctx, s, card, mode)
+	}
+	if err != nil {
+		return fmt.Errorf("restore its MIG mode: %w", err)
+	}
+	return nil
 }
 
 // set takes the mode's lock held, and its entry written.

@@ -16,7 +16,7 @@ import (
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
-// Feature is a reconcile.Feature. It is no Restorer: running containers would keep a lost partition's IDs.
+// Feature is a reconcile.Feature and a reconcile.Preserver. It is no Restorer: running containers would keep a lost partition's IDs.
 type Feature struct {
 	NVML    inventory.NVML
 	Journal journal.Journal
@@ -118,4 +118,20 @@ func (f Feature) destroy(s *inventory.Snapshot, card device.GPU, key journal.Key
 		}
 	}
 	return f.Journal.Delete(key)
+}
+
+// Preserve leaves gpugraft's own partitions out, since their layout or their next claim makes them anew.
+func (Feature) Preserve(_ *inventory.Snapshot, card device.GPU, setup *device.Setup) {
+	setup.Instances = card.MIG.HandMade()
+}
+
+// Reinstate makes the hand-made partitions again, which stay the administrator's.
+func (f Feature) Reinstate(_ context.Context, s *inventory.Snapshot, card device.GPU, setup device.Setup) error {
+	for _, instance := range setup.Instances {
+		profile, _ := card.MIG.Profile(instance.Profile)
+		if _, err := f.NVML.Ask(s, card, probe.Request{Op: probe.Rebuild, Profile: profile, Start: instance.Start, Parts: instance.Parts}); err != nil {
+			return fmt.Errorf("restore its partition %s: %w", card.At(instance.Placement).Name, err)
+		}
+	}
+	return nil
 }

@@ -16,7 +16,7 @@ import (
 
 const milliwatts = 1000
 
-// Feature is a reconcile.Feature and a reconcile.Restorer.
+// Feature is a reconcile.Feature, a reconcile.Restorer and a reconcile.Preserver.
 type Feature struct {
 	NVML    inventory.NVML
 	Journal journal.Journal
@@ -74,6 +74,23 @@ func (f Feature) Applied(s *inventory.Snapshot, keys []journal.Key) (applied []r
 	return applied, nil
 }
 
+// Preserve reads the power limit. NVML cannot tell whether a clock is locked.
+func (f Feature) Preserve(s *inventory.Snapshot, card device.GPU, setup *device.Setup) {
+	if reply, err := f.NVML.Ask(s, card, probe.Request{Op: probe.GetPowerLimit}); err == nil {
+		setup.Settings[string(journal.PowerLimit)] = reply.PowerLimit.Now
+	}
+}
+
+// Reinstate sets it again.
+func (f Feature) Reinstate(_ context.Context, s *inventory.Snapshot, card device.GPU, setup device.Setup) error {
+	if was, kept := setup.Settings[string(journal.PowerLimit)]; kept {
+		if err := (change{Feature: f, snapshot: s, card: card}).restorePower(journal.Entry{Was: was}); err != nil {
+			return fmt.Errorf("restore its power limit: %w", err)
+		}
+	}
+	return nil
+}
+
 // change is that of one setting on one card.
 type change struct {
 	Feature
@@ -86,12 +103,9 @@ func (c change) ask(op probe.Op, value int) (probe.Reply, error) {
 	return c.NVML.Ask(c.snapshot, c.card, probe.Request{Op: op, Value: value})
 }
 
-// set notes the change first. An entry that stands has the earliest value, and stays.
+// set notes the change first.
 func (c change) set(was int, op probe.Op, value int) error {
-	_, stands, err := c.Journal.Get(c.key)
-	if err == nil && !stands {
-		err = c.Journal.Put(c.key, journal.Entry{Was: was})
-	}
+	err := c.Journal.PutFirst(c.key, was)
 	if err == nil {
 		_, err = c.ask(op, value)
 	}

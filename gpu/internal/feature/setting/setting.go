@@ -17,28 +17,30 @@ import (
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
-// Feature is a reconcile.Feature and a reconcile.Restorer.
+// Feature is a reconcile.Feature, a reconcile.Restorer and a reconcile.Preserver.
 type Feature struct {
 	NVML    inventory.NVML
 	Journal journal.Journal
 }
 
+var settings = []journal.Setting{journal.ComputeMode, journal.TimeSlice}
+
 // settingsOf returns what a use needs of its card. A partition has no settings of its own.
 func settingsOf(use device.Use) map[journal.Setting]int {
-	settings := map[journal.Setting]int{}
+	needs := map[journal.Setting]int{}
 	if !use.IsWhole() || use.AdminAccess {
-		return settings
+		return needs
 	}
 	if use.TimeSlice != "" {
-		settings[journal.TimeSlice] = slices.Index(device.TimeSlices(), use.TimeSlice)
+		needs[journal.TimeSlice] = slices.Index(device.TimeSlices(), use.TimeSlice)
 	}
 	switch {
 	case use.Shared && !use.MPS.OfDevice || use.TimeSlice != "":
-		settings[journal.ComputeMode] = probe.ComputeDefault
+		needs[journal.ComputeMode] = probe.ComputeDefault
 	case use.MPS.Daemon != "":
-		settings[journal.ComputeMode] = probe.ComputeExclusive // So that no process gets past the daemon.
+		needs[journal.ComputeMode] = probe.ComputeExclusive // So that no process gets past the daemon.
 	}
-	return settings
+	return needs
 }
 
 // Restores reports whether a use has any setting.
@@ -61,10 +63,6 @@ func (f Feature) Plan(s *inventory.Snapshot, uses []reconcile.Use) (changes []re
 }
 
 func (f Feature) apply(s *inventory.Snapshot, card device.GPU, key journal.Key, value int) error {
-	_, changed, err := f.Journal.Get(key)
-	if err != nil {
-		return err
-	}
 	was, err := f.read(s, card, key.Setting)
 	if errors.Is(err, probe.ErrUnsupported) {
 		err = nil // A card that cannot tell is taken to have the default.
@@ -72,10 +70,8 @@ func (f Feature) apply(s *inventory.Snapshot, card device.GPU, key journal.Key, 
 	if err != nil || was == value {
 		return err
 	}
-	if !changed {
-		if err := f.Journal.Put(key, journal.Entry{Was: was}); err != nil {
-			return err
-		}
+	if err := f.Journal.PutFirst(key, was); err != nil {
+		return err
 	}
 	return f.write(s, card, key.Setting, value)
 }
@@ -83,7 +79,7 @@ func (f Feature) apply(s *inventory.Snapshot, card device.GPU, key journal.Key, 
 // Applied lists the settings that gpugraft has changed.
 func (f Feature) Applied(s *inventory.Snapshot, keys []journal.Key) (applied []reconcile.Applied, err error) {
 	for _, key := range keys {
-		if card, present := s.Inventory.Card(key.Device); present && (key.Setting == journal.ComputeMode || key.Setting == journal.TimeSlice) {
+		if card, present := s.Inventory.Card(key.Device); present && slices.Contains(settings, key.Setting) {
 			applied = append(applied, reconcile.Applied{
 				Key: key, Near: key.OnCardOf,
 				NeededBy: func(use device.Use) bool {
@@ -98,13 +94,39 @@ func (f Feature) Applied(s *inventory.Snapshot, keys []journal.Key) (applied []r
 }
 
 func (f Feature) revert(s *inventory.Snapshot, card device.GPU, key journal.Key, was int) error {
+	if err := f.putBack(s, card, key, was); err != nil {
+		return err
+	}
+	return f.Journal.Delete(key)
+}
+
+func (f Feature) putBack(s *inventory.Snapshot, card device.GPU, key journal.Key, was int) error {
 	// A change that has failed needs no undoing, which would fail as well.
 	if now, readErr := f.read(s, card, key.Setting); now != was || readErr != nil {
 		if err := f.write(s, card, key.Setting, was); err != nil && !errors.Is(err, probe.ErrUnsupported) {
 			return fmt.Errorf("restore %s: %w", key, err)
 		}
 	}
-	return f.Journal.Delete(key)
+	return nil
+}
+
+// Preserve reads both settings.
+func (f Feature) Preserve(s *inventory.Snapshot, card device.GPU, setup *device.Setup) {
+	for _, setting := range settings {
+		if value, err := f.read(s, card, setting); err == nil {
+			setup.Settings[string(setting)] = value
+		}
+	}
+}
+
+// Reinstate sets those that were read.
+func (f Feature) Reinstate(_ context.Context, s *inventory.Snapshot, card device.GPU, setup device.Setup) (err error) {
+	for _, setting := range settings {
+		if was, kept := setup.Settings[string(setting)]; kept {
+			err = errors.Join(err, f.putBack(s, card, journal.Key{Device: card.Name, Setting: setting}, was))
+		}
+	}
+	return err
 }
 
 // intervalRow matches the value in nvidia-smi's table.
