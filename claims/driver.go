@@ -193,7 +193,7 @@ func New(opts Options) (*Driver, error) {
 		channels = d.member
 	}
 	d.preparer = prepare.New(prepare.Options{
-		NodeName: opts.NodeName, HostRoot: opts.HostRoot, Claims: api, Store: d.store, GPUs: gpus, Holders: holding, Entitlements: entitlements, Withheld: d.withheld,
+		NodeName: opts.NodeName, HostRoot: opts.HostRoot, Sysfs: opts.Sysfs, Claims: api, Store: d.store, GPUs: gpus, Holders: holding, Entitlements: entitlements, Withheld: d.withheld,
 		AllowedExtraDevices: opts.AllowedExtraDevices, Power: opts.Power, Standing: d.slices.Standing, Channels: channels, Prepared: d.statuses.Add, Log: log,
 	})
 	d.resolver = &resolve.Resolver{

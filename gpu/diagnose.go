@@ -42,6 +42,9 @@ func (d *Diagnosis) Checks() []doctor.Check {
 		// The scan's own limit comes first, so that its child is killed.
 		{Name: "nvml", Needs: "staging", Limit: d.opts.ProbeTimeout + 5*time.Second, IfStuck: stuckDriver, Run: d.checkNVML},
 	}
+	if d.opts.VFIO.Enabled {
+		checks = append(checks, doctor.Check{Name: "vfio", IfStuck: stuckDriver, Run: d.checkVFIO})
+	}
 	if d.opts.IMEX.Enabled {
 		checks = append(checks, doctor.Check{Name: "imex", Needs: "nvml", IfStuck: stuckDriver, Run: d.checkIMEX})
 	}
@@ -64,6 +67,8 @@ func (d *Diagnosis) checkModules(context.Context) doctor.Outcome {
 	switch {
 	case errors.Is(err, kernel.ErrNotLoaded) && !kernel.HasGPU(d.opts.HostRoot):
 		return doctor.Skip("this node has no NVIDIA GPU")
+	case d.allOnVFIO():
+		return doctor.Skip("this node's GPUs are all bound to VFIO")
 	case errors.Is(err, kernel.ErrNotLoaded) && len(d.host.Glob("/sys/module/nouveau")) > 0:
 		return doctor.Failed("the nouveau module is loaded, and NVIDIA's is not", "Add `blacklist nouveau` to a file in /etc/modprobe.d, rebuild the initramfs, install the NVIDIA driver and reboot.")
 	case errors.Is(err, kernel.ErrNotLoaded):

@@ -14,6 +14,7 @@ import (
 	"github.com/gpugraft/gpugraft/gpu/internal/feature/migmode"
 	"github.com/gpugraft/gpugraft/gpu/internal/feature/mpsdaemon"
 	"github.com/gpugraft/gpugraft/gpu/internal/feature/partition"
+	"github.com/gpugraft/gpugraft/gpu/internal/feature/passthrough"
 	"github.com/gpugraft/gpugraft/gpu/internal/feature/power"
 	"github.com/gpugraft/gpugraft/gpu/internal/feature/setting"
 	"github.com/gpugraft/gpugraft/gpu/internal/health"
@@ -23,6 +24,7 @@ import (
 	"github.com/gpugraft/gpugraft/gpu/internal/probe"
 	"github.com/gpugraft/gpugraft/gpu/internal/reconcile"
 	"github.com/gpugraft/gpugraft/gpu/internal/reset"
+	"github.com/gpugraft/gpugraft/gpu/internal/vfio"
 	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/internal/notify"
 )
@@ -61,6 +63,7 @@ type Options struct {
 	SwitchMIGMode bool
 	Health        HealthOptions
 	IMEX          IMEXOptions
+	VFIO          VFIOOptions
 	Log           logrus.FieldLogger
 }
 
@@ -79,6 +82,14 @@ type HealthOptions struct {
 	SelfTestCommand []string
 	// Spared, unless nil, names the GPUs that are not to be kept open.
 	Spared func(device.GPU) bool
+}
+
+// VFIOOptions configure passthrough.
+type VFIOOptions struct {
+	// Enabled lists the cards that are bound to a VFIO driver, and Rebind lets Prepare bind the others to one.
+	Enabled, Rebind bool
+	// RebindCommand starts a process that calls Rebind with its further arguments. Cards that were rebound earlier need it too.
+	RebindCommand []string
 }
 
 // Manager keeps track of the node's GPUs, and changes them. It is safe for concurrent use.
@@ -100,9 +111,13 @@ func NewManager(opts Options) *Manager {
 	if opts.Recorded && opts.RunDir != "" {
 		recordDir = filepath.Join(opts.RunDir, "gpus")
 	}
+	var bus *vfio.Bus
+	if opts.VFIO.Enabled {
+		bus = &vfio.Bus{HostRoot: opts.HostRoot}
+	}
 	node := inventory.New(inventory.Options{
-		RecordDir: recordDir,
-		HostRoot:  opts.HostRoot, DriverRoot: opts.DriverRoot, StagingDir: opts.StagingDir, ScanInterval: cmp.Or(opts.ScanInterval, DefaultScanInterval),
+		RecordDir: recordDir, Bus: bus, Rebind: opts.VFIO.Rebind,
+		HostRoot: opts.HostRoot, DriverRoot: opts.DriverRoot, StagingDir: opts.StagingDir, ScanInterval: cmp.Or(opts.ScanInterval, DefaultScanInterval),
 		Watch: opts.Health.Watch, Paused: opts.Paused, Idle: opts.Idle, Excluded: opts.Health.Spared, Journal: changes, Log: opts.Log,
 		Client: &probe.Client{Command: opts.ProbeCommand, Timeout: opts.ProbeTimeout, Log: opts.Log},
 		Faults: health.NewBook(opts.Health.Dir, health.Rules{IgnoredXIDs: opts.Health.IgnoredXIDs, QuietTime: opts.Health.QuietTime, NoFaults: !opts.Health.Watch}),
@@ -110,6 +125,9 @@ func NewManager(opts Options) *Manager {
 	builder := edits.Builder{Cards: node.Cards, HostRoot: opts.HostRoot, StagingDir: opts.StagingDir, Log: opts.Log}
 	m := &Manager{node: node, edits: builder, mps: mpsdaemon.New(opts.RunDir, builder)}
 	m.channels = &channel.Feature{Folder: imex.FolderIn(opts.RunDir), HostSocket: opts.IMEX.HostSocket, Edits: builder, Journal: changes}
+	passing := &passthrough.Feature{
+		Node: node, Journal: changes, Edits: builder, HostRoot: opts.HostRoot, RunDir: opts.RunDir, Command: opts.VFIO.RebindCommand, Limit: opts.ProbeTimeout / 4, Log: opts.Log,
+	}
 	// Features are applied in this order, and reverted in the opposite one.
 	m.reconciler = reconcile.New(node.Cards, changes,
 		&migmode.Feature{Node: node, Journal: changes, MaySwitch: opts.SwitchMIGMode, HostRoot: opts.HostRoot, Log: opts.Log},
@@ -118,7 +136,9 @@ func NewManager(opts Options) *Manager {
 		power.Feature{NVML: node.NVML, Journal: changes},
 		m.mps,
 		m.channels,
+		passing,
 	)
+	passing.Setups = m.reconciler
 	m.resetter = reset.Resetter{Node: node, Journal: changes, Reconciler: m.reconciler, HostRoot: opts.HostRoot, SelfTest: opts.Health.SelfTestCommand}
 	if opts.RunDir != "" {
 		m.folders = append(changes.Folders(), m.mps.Folders()...)
@@ -186,6 +206,9 @@ func (m *Manager) Reset(ctx context.Context, gpu device.GPU, request device.Rese
 
 // Processes lists the compute processes that are on a device, or on any that overlaps it.
 func (m *Manager) Processes(d device.Device) ([]device.Process, error) {
+	if d.IsVFIO() {
+		return vfio.Function{HostRoot: m.edits.HostRoot, Address: d.PCIAddress}.Holders(), nil
+	}
 	return m.node.NVML.Processes(d)
 }
 
@@ -247,8 +270,8 @@ func (m *Manager) Edits(uuids []string, container device.Container, options ...d
 
 // Grant is Edits for prepared uses of any kind of device.
 func (m *Manager) Grant(uses []device.Use, container device.Container) (built device.Edits, err error) {
-	// A channel alone brings none of the driver's files. The container's GPUs may be another driver's.
-	if onCards := slices.DeleteFunc(slices.Clone(uses), device.Use.IsSlot); len(onCards) > 0 || len(uses) == 0 {
+	// A channel or a card that is passed through brings none of the driver's files. The container's GPUs may be another driver's.
+	if onCards := slices.DeleteFunc(slices.Clone(uses), func(use device.Use) bool { return !use.OnNVIDIADriver() }); len(onCards) > 0 || len(uses) == 0 {
 		if built, err = m.edits.Build(onCards, container); err != nil {
 			return device.Edits{}, err
 		}
@@ -259,8 +282,11 @@ func (m *Manager) Grant(uses []device.Use, container device.Container) (built de
 // GrantRecorded is Grant for a Manager that does not Run. It goes by another's last
 // scan, and fails unless the devices and the driver's files are still what that saw.
 func (m *Manager) GrantRecorded(uses []device.Use, container device.Container) (device.Edits, error) {
-	if err := m.node.Cards.Recall(uses); err != nil {
-		return device.Edits{}, err
+	// Sysfs alone tells of a card that is passed through, on a node that may have no NVIDIA driver.
+	if len(uses) == 0 || slices.ContainsFunc(uses, func(use device.Use) bool { return !use.IsVFIO() }) {
+		if err := m.node.Cards.Recall(uses); err != nil {
+			return device.Edits{}, err
+		}
 	}
 	return m.Grant(uses, container)
 }

@@ -28,6 +28,8 @@ func TestMain(m *testing.M) {
 		err = gpu.Probe(os.Args[2], os.Stdout)
 	case len(os.Args) == 2 && os.Args[1] == "selftest":
 		err = gpu.SelfTest(context.Background(), 0, os.Stdout)
+	case len(os.Args) > 1 && os.Args[1] == "rebind":
+		err = gpu.Rebind(os.Args[2:])
 	default:
 		m.Run()
 	}

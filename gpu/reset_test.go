@@ -167,22 +167,26 @@ func TestSoundGPUThatTakesNoResetStaysOffered(t *testing.T) {
 	assert.False(t, troubled)
 }
 
+// holderOf adds a container's process, which has a device node open.
+func (n *node) holderOf(pid int, command, path string) {
+	n.write(fmt.Sprintf("proc/%d/comm", pid), command+"\n")
+	n.write(fmt.Sprintf("proc/%d/cgroup", pid), "0::/"+strings.Repeat("ab", 32)+"\n")
+	require.NoError(n.t, errors.Join(os.Mkdir(fmt.Sprintf("%s/proc/%d/fd", n.Root, pid), 0o755), os.Symlink(path, fmt.Sprintf("%s/proc/%d/fd/3", n.Root, pid))))
+}
+
+// holder has a card open, through a node of its own.
+func (n *node) holder(pid int, command string, card int) {
+	own := filepath.Join(n.t.TempDir(), "dev/gpu")
+	require.NoError(n.t, errors.Join(os.Mkdir(filepath.Dir(own), 0o755), unix.Mknod(own, unix.S_IFCHR, int(unix.Mkdev(uint32(n.Major), uint32(n.GPUs[card].Minor))))))
+	n.holderOf(pid, command, own)
+}
+
 func TestResetNamesWhatHoldsTheGPUAndChangesNothing(t *testing.T) {
 	n := resettable(t, "H100:2")
 	require.NoError(t, errors.Join(n.RaiseXID(0, 119, true), n.Inject("gpu-reset", sim.Fault{Times: 1})))
-	container := strings.Repeat("ab", 32)
-	for pid, c := range map[int]struct {
-		command string
-		gpu     int
-	}{7: {"dcgm-exporter", 0}, 8: {"neighbour", 1}, 9: {"nvidia-persiste", 0}} {
-		n.write(fmt.Sprintf("proc/%d/comm", pid), c.command+"\n")
-		n.write(fmt.Sprintf("proc/%d/cgroup", pid), "0::/"+container+"\n")
-		own := filepath.Join(t.TempDir(), "dev/gpu")
-		require.NoError(t, errors.Join(
-			os.Mkdir(filepath.Dir(own), 0o755), unix.Mknod(own, unix.S_IFCHR, int(unix.Mkdev(uint32(n.Major), uint32(n.GPUs[c.gpu].Minor)))),
-			os.Mkdir(fmt.Sprintf("%s/proc/%d/fd", n.Root, pid), 0o755), os.Symlink(own, fmt.Sprintf("%s/proc/%d/fd/3", n.Root, pid)),
-		))
-	}
+	n.holder(7, "dcgm-exporter", 0)
+	n.holder(8, "neighbour", 1)
+	n.holder(9, "nvidia-persiste", 0)
 	card := n.start().needs(device.ResetGPU)
 	_, err := n.reset(card, true)
 	require.EqualError(t, err, `it is held by process 7 ("dcgm-exporter") of the container ababababababa`)

@@ -67,12 +67,14 @@ func newDoctorCommand() *cobra.Command {
 	var ofRun pflag.FlagSet
 	f.register(&ofRun)
 	ofRun.Lookup("node-name").Usage = "name of this Node; the host's name if empty"
-	ofRun.Lookup("standby").Usage = "whether the driver has this flag"
+	for _, name := range []string{"standby", "block-toolkit", "vfio", "vfio-rebind"} {
+		ofRun.Lookup(name).Usage = "whether the driver has this flag"
+	}
 	ofRun.Lookup("compute-domains-namespace").Usage = "the driver's value of this flag"
-	ofRun.Lookup("block-toolkit").Usage = "whether the driver has this flag"
 	for _, name := range []string{
 		"mode", "node-name", "driver-name", "kubeconfig", "host-root", "driver-root", "state-dir", "kubelet-dir", "nri-socket", "cri-socket",
 		"audit-log", "run-dir", "standby", "block-toolkit", "nvml-timeout", "refused-runtime-handlers", "compute-domains-namespace", "imex-host-socket",
+		"vfio", "vfio-rebind",
 	} {
 		flags.AddFlag(ofRun.Lookup(name))
 	}
@@ -149,7 +151,7 @@ func (f *doctorFlags) examineNode(ctx context.Context) (report doctor.Report, bu
 	seen := f.gpuFlags
 	seen.stateDir = stateDir
 	options := seen.managerOptions(nil)
-	options.RunDir, options.IMEX = host.Folder(f.runDir), f.imex()
+	options.RunDir, options.IMEX, options.VFIO = host.Folder(f.runDir), f.imex(), f.vfio
 	gpus := gpu.NewDiagnosis(options)
 	runtime := nri.NewDiagnosis(nri.DiagnosisOptions{
 		Host: host, Socket: f.onNode(f.nriSocket), CRISockets: f.criSockets(), BlockToolkit: f.blockToolkit, RunDir: host.Folder(f.runDir), Standby: f.standby,

@@ -51,6 +51,7 @@ type runFlags struct {
 	power          claims.PowerPolicy
 	health         gpu.HealthOptions
 	resetGPUs      bool
+	vfio           gpu.VFIOOptions
 	ignoredXIDs    []uint
 	maxPause       time.Duration
 	claimStatus    bool
@@ -102,6 +103,8 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.offering.MIGProfiles, "mig-profiles", nil, "the MIG profiles to offer on demand; all if empty")
 	flags.StringArrayVar(&f.offering.MIGLayouts, "mig-layout", nil, "partitions for a cluster with no partitionable devices, as 'A100 80GB=1g.10gb:2,3g.40gb:1'; repeat it for each model")
 	flags.BoolVar(&f.offering.SwitchMIGMode, "mig-switch-mode", false, "offer Hopper and later GPUs both whole and in parts, and switch their MIG mode as needed")
+	flags.BoolVar(&f.vfio.Enabled, "vfio", false, "offer the GPUs that are bound to a VFIO driver, for virtual machines")
+	flags.BoolVar(&f.vfio.Rebind, "vfio-rebind", false, "offer the other GPUs for virtual machines too, and bind one to VFIO while a claim has it")
 	flags.StringVar(&f.offering.Shares, "shares", "", "offer devices in shares: memory, or their number")
 	flags.StringVar(&f.enforcement, "enforcement-action", string(claims.ReportExcess), "what to do about a claim that uses more memory than its share: report, stop, or none for no watchdog and no kernel limit")
 	flags.StringSliceVar(&f.offering.ExcludedGPUs, "exclude-gpus", nil, "indexes, UUIDs or PCI addresses of GPUs to leave out")
@@ -135,6 +138,8 @@ func (f *runFlags) validate() error {
 		check(filepath.IsAbs(f.runDir), "--run-dir must be an absolute path, not %q", f.runDir),
 		check(f.health.QuietTime >= 0, "--health-quiet-time must not be negative, as %s is", f.health.QuietTime.String()),
 		check(f.health.Watch || !f.resetGPUs, "--health-reset needs %s, which notice the faults", "--health-checks"),
+		check(f.vfio.Enabled || !f.vfio.Rebind, "--vfio-rebind needs %s", "--vfio"),
+		check(!f.vfio.Enabled || f.mode == doctor.DRAMode, "--vfio needs --mode dra, not %q", f.mode),
 		check(f.maxPause >= 0, "--health-max-pause must not be negative, as %s is", f.maxPause.String()),
 		check(isName(f.nodeName), "--node-name must be the name of this Node, not %q", f.nodeName),
 		check(isName(f.driverName) && len(f.driverName) <= resourceapi.DriverNameMaxLength,

@@ -15,8 +15,11 @@ import (
 // version is set by the linker.
 var version = "devel"
 
-// probeName is the subcommand that `run` starts as its NVML child.
-const probeName = "nvml-probe"
+// The subcommands that `run` starts as its children: for NVML, and for a write to sysfs that may never return.
+const (
+	probeName  = "nvml-probe"
+	rebindName = "pci-rebind"
+)
 
 func main() {
 	if err := newRootCommand().Execute(); err != nil {
@@ -70,6 +73,7 @@ func newRootCommand() *cobra.Command {
 		newSelfTestCommand(),
 		newUnlabelCommand(),
 		newVersionCommand(),
+		&cobra.Command{Use: rebindName + " ROOT DRIVER ADDRESS...", Hidden: true, RunE: func(_ *cobra.Command, args []string) error { return gpu.Rebind(args) }},
 		&cobra.Command{
 			Use:    probeName + " LIBRARY",
 			Hidden: true,

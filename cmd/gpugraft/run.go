@@ -132,7 +132,8 @@ func newManager(flags *runFlags, log *logrus.Logger, driver **claims.Driver) *gp
 	opts.Recorded, opts.IMEX = flags.standby, flags.imex()
 	opts.Paused, opts.Idle = func() bool { return (*driver).InMaintenance() }, func() bool { return (*driver).Idle() }
 	opts.ProbeCommand[0] = cmp.Or(flags.helper, opts.ProbeCommand[0])
-	opts.Health = flags.health
+	opts.Health, opts.VFIO = flags.health, flags.vfio
+	opts.VFIO.RebindCommand = []string{"/proc/self/exe", rebindName}
 	opts.Health.Dir, opts.Health.Spared = filepath.Join(flags.stateDir, "health"), func(card device.GPU) bool { return (*driver).Excludes(card) }
 	opts.Health.SelfTestCommand = []string{"/proc/self/exe", "selftest"}
 	for _, xid := range flags.ignoredXIDs {

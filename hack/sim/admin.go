@@ -19,7 +19,7 @@ type Partition struct {
 
 // GPUState is a card's present settings. The numbers are NVML's and nvidia-smi's.
 type GPUState struct {
-	MIGEnabled                    bool
+	MIGEnabled, Persistent        bool
 	Minor, ComputeMode, TimeSlice int
 	// PowerLimit is in milliwatts and LockedClock in MHz. Each is 0 for the default.
 	PowerLimit, LockedClock int

@@ -28,6 +28,9 @@
 // Resets: nvidia-smi --gpu-reset refuses a card that is open. It ends the faults, the instances and every
 // setting, and on Hopper the MIG mode. That is the most that a real one may take, and has not been checked.
 //
+// VFIO: A card has an IOMMU group and can change drivers after EnableIOMMU, while a test runs ServePCI. The
+// nodes under dev/vfio lead to no driver. The lab's guests can have the kernel's own VFIO instead.
+//
 // MPS: The daemon runs with -f, knows devices by their index, and from 555 takes -multiuser-server.
 // Its server runs as the first client's user, and needs its device nodes. cuInit goes on without MPS
 // if there is no daemon. It fails with 805 if the server cannot start or /dev/shm differs, and with

@@ -142,7 +142,7 @@ func (k *Kernel) Load() error {
 	if module, err := os.Open(filepath.Join(k.Root, "sys/module/nvidia")); err == nil {
 		defer module.Close()
 	}
-	if err := k.remove(); err != nil {
+	if err := errors.Join(k.remove(), k.removeIOMMU()); err != nil {
 		return err
 	}
 	return k.Update()
@@ -174,6 +174,7 @@ func (k *Kernel) Update() error {
 		"proc/sys/kernel/random/boot_id": k.BootID + "\n",
 		"sys/module/nvidia/version":      k.Version + "\n",
 		"sys/module/nvidia/initstate":    "live\n",
+		"dev/vfio/":                      "",
 		"state/handles":                  "",
 		"state/opened":                   "",
 		"state/daemons/":                 "",
@@ -258,9 +259,12 @@ func (g GPU) describe() string {
 	return state + g.describeMIG() + g.describeLinks()
 }
 
+func (g GPU) information() string {
+	return fmt.Sprintf("Model: \t\t %s\nGPU UUID: \t %s\nBus Type: \t PCIe\nBus Location: \t %s\nDevice Minor: \t %d\n", g.Name, g.UUID, g.PCIAddress, g.Minor)
+}
+
 func (g GPU) addFiles(files map[string]string, index, drmMajor int) {
-	files["proc/driver/nvidia/gpus/"+g.PCIAddress+"/information"] = fmt.Sprintf(
-		"Model: \t\t %s\nGPU UUID: \t %s\nBus Type: \t PCIe\nBus Location: \t %s\nDevice Minor: \t %d\n", g.Name, g.UUID, g.PCIAddress, g.Minor)
+	files["proc/driver/nvidia/gpus/"+g.PCIAddress+"/information"] = g.information()
 	function := "sys/devices/" + g.PCIeRoot + "/" + g.PCIAddress
 	// card0 would be the server's own display.
 	files[fmt.Sprintf("%s/drm/card%d/dev", function, index+1)] = fmt.Sprintf("%d:%d\n", drmMajor, index+1)

@@ -18,6 +18,8 @@ type Inventory struct {
 	// GPUs can be used whole, and Partitioned ones are in MIG mode.
 	GPUs        []GPU `json:"gpus"`
 	Partitioned []GPU `json:"partitioned,omitempty"`
+	// Passed ones are on a VFIO driver, or on their way to or from one. NVML knows nothing of them.
+	Passed []GPU `json:"passed,omitempty"`
 	// Lost ones no longer answer, and are described as they were last seen.
 	Lost []GPU `json:"lost,omitempty"`
 }
@@ -49,6 +51,9 @@ type GPU struct {
 	MemoryLimits bool `json:"memoryLimits,omitempty"`
 	// MIG is nil unless the card is in MIG mode, or can be switched to it.
 	MIG *MIG `json:"mig,omitempty"`
+
+	// VFIO is zero unless the card is passed through, or may be rebound for that.
+	VFIO VFIO `json:"vfio,omitzero"`
 
 	// Unready, unless empty, says why CUDA cannot start on the card yet. That is no fault, and ends no pod.
 	Unready string `json:"unready,omitempty"`
@@ -97,13 +102,19 @@ func (inv Inventory) Find(match func(GPU) bool) (GPU, bool) { return first(inv.G
 // Present returns the cards that answer, by name.
 func (inv Inventory) Present() []GPU { return byName(inv.GPUs, inv.Partitioned) }
 
-// All returns the lost cards too.
-func (inv Inventory) All() []GPU { return byName(inv.GPUs, inv.Partitioned, inv.Lost) }
+// All returns the passed and the lost cards too.
+func (inv Inventory) All() []GPU { return byName(inv.GPUs, inv.Partitioned, inv.Passed, inv.Lost) }
 
 // Card returns the card that a named device is on, if that answers.
 func (inv Inventory) Card(device string) (GPU, bool) {
 	name := CardOf(device)
 	return first(slices.Concat(inv.GPUs, inv.Partitioned), func(gpu GPU) bool { return gpu.Name == name })
+}
+
+// Holding is Card, also for one that is passed through.
+func (inv Inventory) Holding(device string) (GPU, bool) {
+	inv.GPUs = slices.Concat(inv.GPUs, inv.Passed)
+	return inv.Card(device)
 }
 
 func byName(lists ...[]GPU) []GPU {

@@ -13,14 +13,14 @@ const (
 
 // CardOf returns the name of the GPU that a named device is on.
 func CardOf(device string) string {
-	card, _, _ := strings.Cut(strings.TrimSuffix(device, monitorSuffix), partitionInfix)
+	card, _, _ := strings.Cut(strings.TrimSuffix(strings.TrimSuffix(device, monitorSuffix), vfioSuffix), partitionInfix)
 	return card
 }
 
 // IsMonitor reports whether a named device is a monitor.
 func IsMonitor(device string) bool { return strings.HasSuffix(device, monitorSuffix) }
 
-// Device is a whole GPU, a MIG partition, or a monitor: the view of a whole card
+// Device is a whole GPU, a MIG partition, a card that is passed through, or a monitor: the view of a whole card
 // that admin access can have while it is tainted, or its partitions or shares are in use.
 // A slot for an IMEX channel is one too, and has only a name.
 type Device struct {
@@ -55,10 +55,13 @@ func (p Partition) ProfileName() string {
 func (d Device) IsPartition() bool { return d.Partition.Profile != "" }
 
 // IsWhole reports whether the device is a whole GPU.
-func (d Device) IsWhole() bool { return !d.IsPartition() && !d.Monitor && !d.IsSlot() }
+func (d Device) IsWhole() bool { return !d.IsPartition() && !d.Monitor && d.OnNVIDIADriver() }
 
 // IsSlot reports whether the device stands for an IMEX channel, and is on no GPU.
 func (d Device) IsSlot() bool { return IsSlot(d.Name) }
+
+// OnNVIDIADriver reports whether a container needs that driver's nodes and files for the device.
+func (d Device) OnNVIDIADriver() bool { return !d.IsSlot() && !d.IsVFIO() }
 
 // CardUUID returns the UUID of the GPU that the device is on.
 func (d Device) CardUUID() string {
@@ -75,7 +78,7 @@ func (d Device) Overlaps(other Device) bool {
 	switch {
 	case d.Monitor || other.Monitor || d.IsSlot() || CardOf(d.Name) != CardOf(other.Name):
 		return false
-	case d.Name == other.Name || d.IsWhole() || other.IsWhole():
+	case d.Name == other.Name || !d.IsPartition() || !other.IsPartition():
 		return true
 	}
 	return a.Overlaps(b.Placement) && (a.Placement != b.Placement || a.Slices == 0 || b.Slices == 0)
@@ -84,6 +87,11 @@ func (d Device) Overlaps(other Device) bool {
 // NameAt returns the name of the card at a PCI address.
 func NameAt(pciAddress string) string {
 	return "gpu-" + strings.NewReplacer(":", "-", ".", "-").Replace(pciAddress)
+}
+
+// AddressOf is the reverse of NameAt.
+func AddressOf(card string) string {
+	return strings.Replace(strings.Replace(strings.TrimPrefix(card, "gpu-"), "-", ":", 2), "-", ".", 1)
 }
 
 // InMIGMode reports whether the card was in MIG mode when it was last looked at.
@@ -130,6 +138,8 @@ func (g GPU) Existing() (devices []Device) {
 // Device returns what a name means on this card, whether or not it is offered.
 func (g GPU) Device(name string) (Device, bool) {
 	switch {
+	case name == g.AsVFIO().Name:
+		return g.AsVFIO(), g.VFIO.UUID != ""
 	case name == g.Name:
 		return g.Whole(), true
 	case name == g.Name+monitorSuffix:
@@ -147,9 +157,9 @@ func (g GPU) Device(name string) (Device, bool) {
 	return first(g.Existing(), func(d Device) bool { return d.Name == name })
 }
 
-// Device returns what a name means, on a card that answers.
+// Device returns what a name means, on a card that answers or is passed through.
 func (inv Inventory) Device(name string) (Device, bool) {
-	if card, ok := inv.Card(name); ok {
+	if card, ok := inv.Holding(name); ok && (!card.VFIO.Bound || IsVFIO(name)) {
 		return card.Device(name)
 	}
 	return Device{}, false
@@ -180,6 +190,8 @@ type Use struct {
 	MPS       MPS    `json:"mps,omitzero"`
 	// Power is set only for a whole GPU that is not Shared.
 	Power PowerSettings `json:"power,omitzero"`
+	// VFIO is set for a card that is passed through.
+	VFIO VFIOUse `json:"vfio,omitzero"`
 	// Channel is set for a slot.
 	Channel Channel `json:"channel,omitzero"`
 

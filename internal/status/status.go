@@ -42,6 +42,8 @@ type GPU struct {
 	PCIAddress  string `json:"pciAddress"`
 	ProductName string `json:"productName"`
 	MIGEnabled  bool   `json:"migEnabled"`
+	// VFIO is set while it is bound to a VFIO driver. Unless gpugraft has rebound it, its Index is then -1.
+	VFIO bool `json:"vfio,omitempty"`
 
 	Healthy    bool         `json:"healthy"`
 	Fault      device.Fault `json:"fault,omitzero"`

@@ -49,8 +49,14 @@ func (n Node) WriteTable(out io.Writer) error {
 		kind := gpu.ProductName
 		if gpu.MIGEnabled {
 			kind += " (MIG)"
+		} else if gpu.VFIO {
+			kind += " (VFIO)"
 		}
-		rows(gpu.Claims, strconv.Itoa(gpu.Index), gpu.Name, kind, gpu.UUID, gpu.health())
+		index := "-"
+		if gpu.Index >= 0 {
+			index = strconv.Itoa(gpu.Index)
+		}
+		rows(gpu.Claims, index, gpu.Name, kind, gpu.UUID, gpu.health())
 		for _, p := range gpu.Partitions {
 			kind, health := p.Profile, gpu.health()
 			if p.HandMade {
@@ -61,7 +67,7 @@ func (n Node) WriteTable(out io.Writer) error {
 			}
 			rows(p.Claims, "", strings.Replace(p.Name, gpu.Name+"-", "  ", 1), kind, cmp.Or(p.UUID, "-"), health)
 		}
-		if gpu.health() == unknown && n.WatchPaused == "" {
+		if gpu.health() == unknown && n.WatchPaused == "" && !gpu.VFIO {
 			notes = append(notes, gpu.Name+" is not watched: "+gpu.Unwatched)
 		}
 		notes = append(notes, gpu.notes()...)

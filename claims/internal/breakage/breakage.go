@@ -57,8 +57,8 @@ type finder struct {
 	sources map[string]string
 	// installed is whether a class names the driver. If none does, the chart's are yet to come.
 	installed bool
-	// servesDomains is whether the classes for channels are gpugraft's.
-	servesDomains bool
+	// These say whether the classes for channels, and that for passthrough, are gpugraft's.
+	servesDomains, servesVFIO bool
 	// lackingClasses has the name and selectors of those for what gpugraft lacks.
 	lackingClasses map[string]string
 	// claims has the claims and templates that ask for NVIDIA's devices, with their problems.

@@ -19,8 +19,7 @@ import (
 const (
 	claimKind    = "ResourceClaim"
 	templateKind = "ResourceClaimTemplate"
-
-	stayBehind = "Keep the nodes of such pods on NVIDIA's DRA driver."
+	vfioClass    = "vfio.gpu.nvidia.com"
 )
 
 // These match the names of classes and drivers, and the text of selectors.
@@ -33,8 +32,8 @@ func (f *finder) lacking(text string) []doctor.Result {
 	switch {
 	case computeDomain.MatchString(text) && !f.servesDomains:
 		return []doctor.Result{failure("compute-domain", "gpugraft's compute domains are switched off", "Set the chart's computeDomains.enabled, as docs/compute-domains.md says.")}
-	case vfio.MatchString(text):
-		return []doctor.Result{failure("vfio", "gpugraft passes no GPU through with VFIO", stayBehind)}
+	case vfio.MatchString(text) && !f.servesVFIO:
+		return []doctor.Result{failure("vfio", "gpugraft's passthrough is switched off", "Set the chart's vfio.enabled, as docs/passthrough.md says.")}
 	}
 	return nil
 }
@@ -50,6 +49,7 @@ func withExpressions(name string, selectors []resourceapi.DeviceSelector) string
 
 func (f *finder) visitClass(class *resourceapi.DeviceClass) {
 	f.servesDomains = f.servesDomains || domain.IsOwnClass(class)
+	f.servesVFIO = f.servesVFIO || class.Name == vfioClass && class.Labels["app.kubernetes.io/name"] == "gpugraft"
 	text := withExpressions(class.Name, class.Spec.Selectors)
 	// NVIDIA's chart makes such classes whether or not anything uses them.
 	problems := f.lacking(text)
@@ -120,8 +120,8 @@ func (f *finder) configProblems(source resourceapi.AllocationConfigSource, reque
 	if !slices.Contains([]string{f.Driver, otherdrivers.OfficialDriver}, block.Opaque.Driver) {
 		return append(stray, f.lacking(block.Opaque.Driver)...)
 	}
-	if header.Kind == "VfioDeviceConfig" {
-		return f.lacking("vfio.gpu.nvidia.com")
+	if header.Kind == "VfioDeviceConfig" && !f.servesVFIO {
+		return f.lacking(vfioClass)
 	}
 	_, err := config.Parse(allocation.Allocation{Config: []resourceapi.DeviceAllocationConfiguration{{Source: source, Requests: requests, DeviceConfiguration: block}}})
 	if err != nil {

@@ -70,7 +70,7 @@ var refused = map[string]string{
 	withMPS(`"multi":1`): `unknown field "sharing.mpsConfig.multi"`,
 
 	`{"apiVersion":"resource.nvidia.com/v1","kind":"GpuConfig"}`:                   `apiVersion: Unsupported value: "resource.nvidia.com/v1"`,
-	`{"apiVersion":"resource.nvidia.com/v1beta1","kind":"VfioDeviceConfig","a":1}`: `kind: Unsupported value: "VfioDeviceConfig"`,
+	`{"apiVersion":"resource.nvidia.com/v1beta1","kind":"VfioDeviceConfig","a":1}`: `unknown field "a"`,
 
 	gpuHead + `,"Sharing":{}}`:                                   `unknown field "Sharing"`,
 	gpuHead + `,"sharing":"MPS"}`:                                "sharing: must be an object",

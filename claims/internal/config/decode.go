@@ -42,6 +42,8 @@ type Config struct {
 	// These are set for gpugraft's own kind.
 	options device.Options
 	power   device.PowerSettings
+	// vfio is set for a VfioDeviceConfig.
+	vfio device.VFIOUse
 }
 
 type sharing struct {
@@ -77,7 +79,7 @@ func decode(raw []byte) (Config, error) {
 		}
 	}
 	// The header comes first: under an unknown kind, every field is unknown.
-	versions, kinds := []string{apiVersion, ownAPIVersion}, []string{kindGPU, kindMIG}
+	versions, kinds := []string{apiVersion, ownAPIVersion}, []string{kindGPU, kindMIG, kindVFIO}
 	if config.APIVersion == ownAPIVersion || config.APIVersion != apiVersion && config.Kind == kindClaim {
 		versions, kinds = []string{ownAPIVersion}, []string{kindClaim}
 	} else if config.Kind == kindClaim {
@@ -89,6 +91,10 @@ func decode(raw []byte) (Config, error) {
 	}
 	if config.Kind == kindClaim {
 		config.options, config.power, err = decodeClaimConfig(raw)
+		return config, err
+	}
+	if config.Kind == kindVFIO {
+		config.vfio, err = decodeVFIO(raw)
 		return config, err
 	}
 	if err := decodeStrictly(raw, &config); err != nil || config.Sharing == nil {

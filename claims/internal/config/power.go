@@ -77,7 +77,7 @@ func (s Set) Power(result resourceapi.DeviceRequestAllocationResult, use device.
 	wanted := s.blocks[winner].power
 	err := join(policy.check(limitField, wanted.LimitWatts, policy.Watts), policy.check(clockField, wanted.ClockMHz, policy.ClockMHz))
 	if err == nil && (!use.IsWhole() || use.Shared) {
-		err = fmt.Errorf("%s and %s hold for a whole GPU, so the request %s needs one to itself, and not a share or a partition", limitField, clockField, result.Request)
+		err = fmt.Errorf("%s and %s hold for a whole GPU, so the request %s needs one to itself, and not a share, a partition or one that is passed through", limitField, clockField, result.Request)
 	}
 	if err != nil {
 		return device.PowerSettings{}, s.blame(winner, err)

@@ -35,7 +35,7 @@ func IsForGPUs(parameters []byte) bool {
 	var header metav1.TypeMeta
 	_ = json.Unmarshal(parameters, &header)
 	sameGroup := func(version string) bool { return path.Dir(header.APIVersion) == path.Dir(version) }
-	return sameGroup(ownAPIVersion) || sameGroup(apiVersion) && (header.Kind == kindGPU || header.Kind == kindMIG)
+	return sameGroup(ownAPIVersion) || sameGroup(apiVersion) && (header.Kind == kindGPU || header.Kind == kindMIG || header.Kind == kindVFIO)
 }
 
 // stronger chooses between a block, or -1, and a later one of its kind. A claim's

@@ -14,15 +14,18 @@ import (
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
-// Share fills in how each use shares its device. The uses are in the order of the
+// Share fills in how each use shares its device, or has it passed through. The uses are in the order of the
 // results. Each block with MPS gets a daemon, whose name begins with prefix. A
 // use's MPS.MemoryLimit comes in as the most that it may have, or 0.
 func (s Set) Share(uses []device.Use, prefix string) error {
 	governed := make([][]*device.Use, len(s.blocks))
 	for i := range uses {
-		winner, err := s.winner(i, uses[i].IsPartition())
+		winner, err := s.winner(i, uses[i].Device)
 		if err != nil {
 			return err
+		}
+		if winner >= 0 {
+			uses[i].VFIO = s.blocks[winner].vfio
 		}
 		// Admin access changes nothing, though its class may have config.
 		if winner >= 0 && s.blocks[winner].Sharing != nil && !uses[i].AdminAccess {
@@ -45,11 +48,13 @@ func (s Set) Share(uses []device.Use, prefix string) error {
 }
 
 // winner returns the block that governs the sharing of a result, or -1.
-func (s Set) winner(index int, partition bool) (int, error) {
+func (s Set) winner(index int, d device.Device) (int, error) {
 	configs, result, winner := s.allocation.Config, s.allocation.Results[index], -1
 	kind, given := kindGPU, "a whole GPU"
-	if partition {
+	if d.IsPartition() {
 		kind, given = kindMIG, "a MIG partition"
+	} else if d.IsVFIO() {
+		kind, given = kindVFIO, "a GPU to pass through"
 	}
 	for i, config := range configs {
 		switch {

@@ -50,12 +50,16 @@ type Device struct {
 func (s State) Decide() (cards []Card) {
 	for _, gpu := range byLinks(s.Inventory.All()) {
 		card := Card{GPU: gpu, Excluded: slices.ContainsFunc(s.Settings.Excluded, func(selector device.Selector) bool { return selector.Matches(gpu) })}
-		if !card.Excluded {
+		if !card.Excluded && !gpu.VFIO.Bound {
 			s.fill(&card)
 			s.share(&card)
 			if gpu.Unready != "" {
 				card.Devices, card.Counters, card.Shortfall = nil, nil, gpu.Unready
 			}
+		}
+		// A card that offers nothing may still have tenants, whom no counter would then count.
+		if !card.Excluded && (gpu.VFIO.Bound || len(card.Devices) > 0) {
+			s.addVFIO(&card)
 		}
 		_, troubled := gpu.Trouble()
 		if troubled && !s.Features.Taints {
@@ -63,7 +67,7 @@ func (s State) Decide() (cards []Card) {
 		}
 		// The scheduler holds taints against admin access too, and counts it against a device's shares.
 		shared := s.Features.Shares && s.Settings.Shares != Shares{}
-		card.Monitored = !card.Excluded && (card.Monitored || troubled || shared || len(card.Devices) == 0)
+		card.Monitored = !card.Excluded && !gpu.VFIO.Bound && (card.Monitored || troubled || shared || len(card.Devices) == 0)
 		cards = append(cards, card)
 	}
 	s.spread(cards)

@@ -48,10 +48,14 @@ func inherited(gpu device.GPU, inventory device.Inventory, sysfs deviceattribute
 	if cuda := inventory.CUDAVersion; cuda > 0 {
 		a.version("cudaDriverVersion", fmt.Sprintf("%d.%d", cuda/1000, cuda%1000/10))
 	}
-	a.standard(deviceattribute.GetPCIBusIDAttribute(gpu.PCIAddress))
-	a.standard(deviceattribute.GetPCIeRootAttributeByPCIBusID(gpu.PCIAddress, sysfs))
-	a.standard(deviceattribute.GetNUMANodeAttributeByPCIBusID(gpu.PCIAddress, deviceattribute.ScalarAttribute, sysfs))
+	a.place(gpu.PCIAddress, sysfs)
 	return a
+}
+
+func (a attributes) place(pciAddress string, sysfs deviceattribute.MachineModifier) {
+	a.standard(deviceattribute.GetPCIBusIDAttribute(pciAddress))
+	a.standard(deviceattribute.GetPCIeRootAttributeByPCIBusID(pciAddress, sysfs))
+	a.standard(deviceattribute.GetNUMANodeAttributeByPCIBusID(pciAddress, deviceattribute.ScalarAttribute, sysfs))
 }
 
 // enforcementOf says what keeps a claim within the memory that it was promised of a device.
@@ -86,7 +90,7 @@ func describe(card offers.Card, offered offers.Device, common attributes, enforc
 		a.text("nvlinkGroup", card.NVLinkGroup)
 		a.text("clique", card.Clique)
 		a["index"], a["minor"] = resourceapi.DeviceAttribute{IntValue: new(int64(card.Index))}, resourceapi.DeviceAttribute{IntValue: new(int64(card.Minor))}
-		if card.Counters != nil {
+		if slices.ContainsFunc(card.Devices, func(other offers.Device) bool { return other.IsPartition() }) || card.Counters != nil && card.VFIO.UUID == "" {
 			a["partitionable"] = resourceapi.DeviceAttribute{BoolValue: new(true)}
 		}
 		if card.Monitored {
@@ -101,13 +105,17 @@ func describe(card offers.Card, offered offers.Device, common attributes, enforc
 	if size := card.MemoryOf(offered.Device); size > 0 {
 		described.Capacity[Memory] = resourceapi.DeviceCapacity{Value: *bytes(size)}
 	}
-	if offered.Cost != nil {
-		described.ConsumesCounters = []resourceapi.DeviceCounterConsumption{{CounterSet: card.Name, Counters: counters(offered.Cost)}}
-	}
-	if offered.Shares != (offers.Shares{}) {
+	if described.ConsumesCounters = consumption(card, offered); offered.Shares != (offers.Shares{}) {
 		divide(&described, offered.Shares)
 	}
 	return described
+}
+
+func consumption(card offers.Card, offered offers.Device) []resourceapi.DeviceCounterConsumption {
+	if offered.Cost == nil {
+		return nil
+	}
+	return []resourceapi.DeviceCounterConsumption{{CounterSet: card.Name, Counters: counters(offered.Cost)}}
 }
 
 func bytes(n int64) *resource.Quantity { return resource.NewQuantity(n, resource.BinarySI) }

@@ -40,7 +40,12 @@ func For(node string, state offers.State, cards []offers.Card, sysfs fs.ReadLink
 		var devices []resourceapi.Device
 		common := inherited(card.GPU, state.Inventory, deviceattribute.WithFS(sysfs))
 		for _, offered := range card.Devices {
-			described := describe(card, offered, common, state.Settings.Enforced)
+			var described resourceapi.Device
+			if offered.IsVFIO() {
+				described = describeVFIO(card, offered, sysfs)
+			} else {
+				described = describe(card, offered, common, state.Settings.Enforced)
+			}
 			described.Taints = taintsOf(card.GPU, state.Settings.Evict)
 			devices = append(devices, described)
 		}

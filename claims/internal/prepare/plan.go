@@ -1,6 +1,7 @@
 package prepare
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,7 +53,7 @@ func (p *Preparer) plan(ctx context.Context, claim *resourceapi.ResourceClaim) (
 	for i, use := range uses {
 		record.Devices = append(record.Devices, store.NewDevice(allocated.Results[i].Request, use, inventory))
 	}
-	if err := disagreement(&record, &record); err != nil {
+	if err := cmp.Or(disagreement(&record, &record), p.addMetadata(&record, claim, inventory)); err != nil {
 		return store.Claim{}, err
 	}
 	if err := p.planSlots(ctx, &record, allocated); err != nil {
@@ -62,16 +63,24 @@ func (p *Preparer) plan(ctx context.Context, claim *resourceapi.ResourceClaim) (
 }
 
 func (p *Preparer) planUse(inventory device.Inventory, result resourceapi.DeviceRequestAllocationResult) (device.Use, error) {
-	card, _ := inventory.Card(result.Device)
+	card, _ := inventory.Holding(result.Device)
 	found, ok := inventory.Device(result.Device)
 	if !ok && allocation.IsAdmin(result) {
-		found, ok = device.Inventory{GPUs: inventory.Lost}.Device(result.Device) // Monitoring has to start whatever the fault.
+		if !card.VFIO.Rebound {
+			card, _ = device.Inventory{GPUs: inventory.Lost}.Card(result.Device)
+		}
+		found, ok = card.Device(result.Device) // Monitoring has to start whatever the fault.
+	} else if !ok && card.VFIO.Rebound {
+		return device.Use{}, device.Transient(fmt.Errorf("%s has not come back from VFIO yet", card.Name))
 	}
 	if !ok || result.Pool != p.opts.NodeName {
 		return device.Use{}, fmt.Errorf("status.allocation.devices.results: unknown device %q in pool %q for the request %s: node %s offers no such GPU; recreate the pod to have the claim allocated again",
 			result.Device, result.Pool, result.Request, p.opts.NodeName)
 	}
 	use := device.Use{Device: found, AdminAccess: allocation.IsAdmin(result), ShareID: allocation.ShareID(result)}
+	if use.IsVFIO() && use.AdminAccess {
+		return device.Use{}, fmt.Errorf("%s can have one user alone, so the request %s cannot have adminAccess", use.Name, result.Request)
+	}
 	if use.Monitor && !use.AdminAccess {
 		return device.Use{}, fmt.Errorf("%s shows every partition of its GPU, so the request %s needs adminAccess: true", use.Name, result.Request)
 	}
@@ -117,14 +126,14 @@ func (p *Preparer) admit(planned store.Claim, tolerates tolerance) error {
 	}
 	inventory, _ := p.opts.GPUs.Inventory()
 	for _, wanted := range planned.Devices {
-		card, _ := inventory.Card(wanted.Name)
+		card, _ := inventory.Holding(wanted.Name)
 		if card.Resetting && !wanted.AdminAccess {
 			return device.Transient(fmt.Errorf("%s is being reset", card.Name))
 		}
 		if trouble, ok := card.Trouble(); ok && !wanted.AdminAccess && !tolerates(wanted, card) {
 			return fmt.Errorf("%s takes no new work (%s: %s); recreate the pod to have the claim allocated again", card.Name, trouble.Kind, trouble.Reason)
 		}
-		if card.Unready != "" && !wanted.AdminAccess {
+		if card.Unready != "" && !wanted.AdminAccess && !wanted.IsVFIO() {
 			return device.Transient(fmt.Errorf("CUDA cannot start on %s: %s", card.Name, card.Unready))
 		}
 	}

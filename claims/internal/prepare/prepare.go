@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"time"
 
@@ -33,6 +34,7 @@ const HardwareLimit = 2 * time.Minute
 // Options configure a Preparer.
 type Options struct {
 	NodeName, HostRoot  string
+	Sysfs               fs.ReadLinkFS
 	Claims              allocation.Client
 	Store               *store.Store
 	GPUs                hardware.GPUs

@@ -61,9 +61,9 @@ func (c Capacity) Collect(out chan<- prometheus.Metric) {
 	inUse := entitle.InUse(c.State.Entitlements.Live(), c.State.Holders.All())
 	allocated, free, memory := map[kind]float64{}, map[kind]float64{}, map[kind]float64{}
 	for _, a := range inUse {
-		card, _ := inventory.Card(a.Device)
+		card, _ := inventory.Holding(a.Device)
 		d, _ := card.Device(a.Device)
-		allocated[kind{card.ProductName, d.Partition.ProfileName(), sizeOf(a.Share)}]++
+		allocated[kind{card.ProductName, profileOf(d), sizeOf(a.Share)}]++
 	}
 	offered, _ := c.Offered()
 	for _, card := range offered.Cards {
@@ -77,6 +77,14 @@ func (c Capacity) Collect(out chan<- prometheus.Metric) {
 	for k, bytes := range memory {
 		gauge(freeMemoryDesc, bytes, k[:2]...)
 	}
+}
+
+// profileOf keeps a card for a virtual machine apart from the same card for a container.
+func profileOf(d device.Device) string {
+	if d.IsVFIO() {
+		return "vfio"
+	}
+	return d.Partition.ProfileName()
 }
 
 func sizeOf(share device.Share) string {
@@ -100,7 +108,7 @@ func addFree(card offers.Card, config pluginconfig.Config, inUse []device.Assign
 	_, troubled := card.Trouble()
 	byProfile := map[string]packing.Counters{}
 	for _, d := range card.Devices {
-		profile, room := d.Partition.ProfileName(), 1.0
+		profile, room := profileOf(d.Device), 1.0
 		if _, begun := byProfile[profile]; !begun {
 			byProfile[profile] = left
 		}

@@ -25,7 +25,7 @@ func Reserved(from *state.State) map[device.Pod][]device.Assignment {
 	reserved := map[device.Pod][]device.Assignment{}
 	for _, found := range from.Entitlements.Live() {
 		for _, a := range entitle.InUse([]entitle.Pod{found}, nil) {
-			if card, ok := inventory.Card(a.Device); ok {
+			if card, ok := inventory.Holding(a.Device); ok {
 				d, _ := card.Device(a.Device)
 				a.Profile, a.ParentUUID, a.Model, a.Fraction = d.Partition.ProfileName(), d.Partition.ParentUUID, card.ProductName, card.FractionOf(d, a.Share)
 				if d.IsWhole() {

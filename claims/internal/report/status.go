@@ -35,7 +35,7 @@ func (v View) Status() (status.Node, error) {
 		gpu := status.GPU{
 			Name: card.Name, Index: card.Index, UUID: card.UUID, PCIAddress: card.PCIAddress, ProductName: card.ProductName,
 			MIGEnabled: card.InMIGMode(), Healthy: !troubled, Fault: card.Fault, Quarantine: card.Quarantine, Excluded: v.State.Excludes(card),
-			Unready: card.Unready, RecoveryAction: card.RecoveryAction,
+			Unready: card.Unready, VFIO: card.VFIO.Bound, RecoveryAction: card.RecoveryAction,
 		}
 		if reason := now.Unwatched[card.Name]; reason != nil {
 			gpu.Unwatched = reason.Error()
@@ -82,7 +82,7 @@ func (v View) addClaims(gpu *status.GPU, records []store.Claim, holders []device
 	}
 	for _, record := range records {
 		for _, use := range record.Devices {
-			if use.CardUUID() != gpu.UUID {
+			if use.CardUUID() != gpu.UUID && (!use.IsVFIO() || device.CardOf(use.Name) != gpu.Name) {
 				continue
 			}
 			claim := status.Claim{

@@ -63,7 +63,7 @@ type Device struct {
 // NewDevice returns the record of a use.
 func NewDevice(request string, use device.Use, inventory device.Inventory) Device {
 	d := Device{Request: request, Use: use}
-	if card, ok := inventory.Card(use.Name); ok {
+	if card, ok := inventory.Holding(use.Name); ok {
 		d.Model, d.Fraction = card.ProductName, card.FractionOf(use.Device, use.Share)
 	}
 	return d

@@ -135,7 +135,8 @@ health:
   enabled: true
   # Have the pods of a GPU with a fault evicted. It takes device taints.
   evict: false
-  # Reset and test a GPU whose fault needs that, once nothing holds it. For one that needs a reboot, set the Node's condition GPURebootRequired.
+  # Reset and test a GPU whose fault needs that, once nothing holds it. For one
+  # that needs a reboot, set the Node's condition GPURebootRequired.
   reset: false
   # XIDs that are no fault, beside those that applications cause.
   ignoredXIDs: []
@@ -220,6 +221,14 @@ power:
   # The highest. 0 leaves that to the card.
   maxClockMHz: 0
 
+vfio:
+  # Offer the GPUs that are bound to a VFIO driver, for virtual machines, as the
+  # class vfio.gpu.nvidia.com.
+  enabled: false
+  # Offer the other GPUs that way too, and bind one to VFIO while a claim has it.
+  # It takes partitionable devices.
+  rebind: false
+
 node:
   # The folder that holds the NVIDIA driver's files. Searched for if empty.
   driverRoot: ""
@@ -283,7 +292,7 @@ commonLabels: {}
 # Nodes that need other settings. Each entry gets a DaemonSet of its own, and a
 # node belongs to the first one whose nodeSelector it matches. An entry may set
 # mode, devicePlugin, image, node, mig, shares, enforcement, mps, standby,
-# health, excludeGPUs, audit, log, toolkit, allowedExtraDevices, power,
+# health, excludeGPUs, audit, log, toolkit, allowedExtraDevices, power, vfio,
 # extraArgs, extraEnv, updateStrategy, resources, tolerations, podAnnotations
 # and podLabels.
 #

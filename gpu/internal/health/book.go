@@ -178,6 +178,11 @@ func (b *Book) Annotate(inventory device.Inventory) device.Inventory {
 			}
 		}
 	}
+	// Nothing is known of a passed card's health.
+	inventory.Passed = slices.Clone(inventory.Passed)
+	for i, card := range inventory.Passed {
+		inventory.Passed[i].Quarantine = b.records[card.UUID].GPU.Quarantine
+	}
 	for _, uuid := range slices.Sorted(maps.Keys(b.records)) {
 		gpu := b.records[uuid].GPU
 		taken := slices.ContainsFunc(inventory.All(), func(other device.GPU) bool { return other.UUID == uuid || other.Name == gpu.Name })

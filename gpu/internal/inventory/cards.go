@@ -31,6 +31,8 @@ type Cards struct {
 	// withFaults is the current snapshot, with the faults in its inventory.
 	current, withFaults atomic.Pointer[Snapshot]
 	minors              atomic.Pointer[minors]
+	bus                 atomic.Pointer[bus]
+	busTurn             sync.Mutex
 	// unsaved is the last error of the faults' disk, and unrecorded that of the standby's record.
 	unsaved, unrecorded *condition.Condition
 	// mu orders the changes of withFaults and minors.
@@ -40,6 +42,7 @@ type Cards struct {
 func newCards(opts *Options) *Cards {
 	c := &Cards{InventoryChanged: make(chan struct{}, 1), opts: opts, unsaved: condition.New(nil), unrecorded: condition.New(nil)}
 	c.minors.Store(&minors{})
+	c.bus.Store(&bus{})
 	c.current.Store(&Snapshot{Err: errors.New("waiting for NVML to list the GPUs")})
 	c.withFaults.Store(c.current.Load())
 	return c
@@ -69,6 +72,8 @@ func (c *Cards) set(next *Snapshot) {
 	switch {
 	case next.Err != nil:
 		c.opts.Log.WithError(next.Err).Warn("No GPU can be offered")
+	case next.Tree.Dir == "" && c.bus.Load().allPassed():
+		c.opts.Log.Info("This node's GPUs are all bound to VFIO")
 	case next.Tree.Dir == "":
 		c.opts.Log.Info("This node has no NVIDIA GPU")
 	default:
@@ -85,8 +90,8 @@ func (c *Cards) publish() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	next := *c.current.Load()
-	if next.Err == nil && next.Tree.Dir != "" {
-		next.Inventory = c.opts.Faults.Annotate(next.Inventory)
+	if bus := *c.bus.Load(); next.Err == nil && (next.Tree.Dir != "" || len(bus) > 0) {
+		next.Inventory = c.opts.Faults.Annotate(bus.overlay(next.Inventory, c.opts.Rebind))
 	}
 	if last := c.withFaults.Swap(&next); last.summary() != next.summary() || !reflect.DeepEqual(last.Inventory, next.Inventory) {
 		logTroubles(c.opts.Log, last.Inventory, next.Inventory)

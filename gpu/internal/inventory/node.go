@@ -12,6 +12,7 @@ import (
 	"github.com/gpugraft/gpugraft/gpu/internal/health"
 	"github.com/gpugraft/gpugraft/gpu/internal/journal"
 	"github.com/gpugraft/gpugraft/gpu/internal/probe"
+	"github.com/gpugraft/gpugraft/gpu/internal/vfio"
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
@@ -24,6 +25,10 @@ type Options struct {
 	Watch        bool
 	Paused, Idle func() bool
 	Excluded     func(device.GPU) bool
+
+	// Bus is nil where passthrough is off. Rebind lets it have the cards of NVIDIA's module too.
+	Bus    *vfio.Bus
+	Rebind bool
 
 	Client  *probe.Client
 	Journal journal.Journal
@@ -66,6 +71,13 @@ func (n *Node) Run(ctx context.Context) {
 		tasks.Go(func() { n.Watcher.run(ctx) })
 	}
 	n.Scanner.run(ctx)
+}
+
+// EditFaults has change write to the book of faults, and makes that known.
+func (n *Node) EditFaults(change func(faults *health.Book, epoch string) error) error {
+	err := change(n.opts.Faults, n.Cards.Snapshot().epoch(n.opts.HostRoot))
+	n.Cards.noteFaults(err)
+	return err
 }
 
 // Quarantine also begins to let go of the GPU.

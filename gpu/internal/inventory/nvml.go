@@ -46,6 +46,12 @@ func (n NVML) Ask(s *Snapshot, card device.GPU, request probe.Request) (probe.Re
 	return reply, MayPass(err)
 }
 
+// Rebound is for a card that has changed drivers, which only a new child knows.
+func (n NVML) Rebound() {
+	n.cards.ReadMinors()
+	n.opts.Client.Retire()
+}
+
 // SMI runs a subcommand of nvidia-smi on a card, and returns its output.
 func (n NVML) SMI(s *Snapshot, card device.GPU, subcommand string, args ...string) (string, error) {
 	return deadline.Run(context.Background(), n.opts.Client.Timeout, func(ctx context.Context) (string, error) {

@@ -15,6 +15,7 @@ import (
 
 // Once scans, for a Node that does not Run.
 func (sc *Scanner) Once(ctx context.Context) error {
+	sc.cards.ReadBus()
 	state, err := kernel.Read(sc.opts.HostRoot)
 	if err != nil {
 		return err
@@ -91,7 +92,7 @@ func (sc *Scanner) lost(next *Snapshot) (lost []device.GPU) {
 	for _, card := range last.Inventory.Present() {
 		_, found := next.Inventory.Card(card.Name)
 		switch {
-		case found || !last.Kernel.SameLoad(next.Kernel) || sc.opts.excluded(card):
+		case found || !last.Kernel.SameLoad(next.Kernel) || sc.opts.excluded(card) || sc.cards.bus.Load().passed(card):
 		case slices.Contains(last.missed, card.UUID):
 			lost = append(lost, card)
 		default:

@@ -81,6 +81,9 @@ func (sc *Scanner) run(ctx context.Context) {
 		if sc.cards.unsaved.Err() != nil {
 			sc.cards.SyncFaults() // That tries the disk again.
 		}
+		if sc.cards.ReadBus() {
+			due = time.Time{}
+		}
 		state, err := uvm.read(ctx)
 		if now, pausedNow := sc.hints()+sc.files.hint(state), sc.opts.paused(); state != seen || now != hints || pausedNow != paused {
 			if state != seen || now != hints {
@@ -152,7 +155,7 @@ func (sc *Scanner) hints() string {
 
 // refresh scans once, and reports whether all went well.
 func (sc *Scanner) refresh(ctx context.Context, state kernel.State, kernelErr error, routine bool) bool {
-	if errors.Is(kernelErr, kernel.ErrNotLoaded) && !kernel.HasGPU(sc.opts.HostRoot) {
+	if kernelErr != nil && sc.cards.bus.Load().allPassed() || errors.Is(kernelErr, kernel.ErrNotLoaded) && !kernel.HasGPU(sc.opts.HostRoot) {
 		sc.cards.set(&Snapshot{})
 		return true
 	}
@@ -166,6 +169,9 @@ func (sc *Scanner) refresh(ctx context.Context, state kernel.State, kernelErr er
 	case err == nil:
 		sc.cards.set(next)
 		return len(next.failed)+len(next.missed) == 0 && !slices.ContainsFunc(next.Inventory.Present(), func(card device.GPU) bool { return card.Unready != "" })
+	case sc.cards.bus.Load().allPassed() && len(sc.cards.minors.Load().of) == 0:
+		sc.cards.set(&Snapshot{}) // NVML may not start on a module that has no card.
+		return true
 	case last.Err == nil && last.Kernel == state:
 		// The same module serves the same cards, so containers can still start.
 		sc.opts.Log.WithError(err).Warn("Cannot look at the GPUs again; keeping the last inventory")

@@ -22,11 +22,12 @@ func (sc *Scanner) stamps(s *Snapshot) map[string]string {
 // unchangedSpared returns the spared cards that a scan has no need to open. It has to look at
 // each once for every loading of the module, and again when its minor or its partitions have changed.
 func (sc *Scanner) unchangedSpared(next *Snapshot, stamps map[string]string) []device.GPU {
-	last := sc.cards.Snapshot()
+	last, switching := sc.cards.Snapshot(), sc.opts.Journal.Switching()
 	return slices.DeleteFunc(sc.nvml.spared(), func(card device.GPU) bool {
 		stamp, bound := stamps[card.PCIAddress]
 		known, answers := last.cards[card.UUID]
-		return !bound || !last.Kernel.SameLoad(next.Kernel) || answers && known.stamp != stamp
+		// A card that has come back from VFIO has to answer once.
+		return !bound || !last.Kernel.SameLoad(next.Kernel) || answers && known.stamp != stamp || card.VFIO.Rebound && !slices.Contains(switching, card.Name)
 	})
 }
 

@@ -45,7 +45,7 @@ func (l *uvmLoader) read(ctx context.Context) (kernel.State, error) {
 func (l *uvmLoader) load(ctx context.Context, state kernel.State) error {
 	files, err := driverfiles.Find(l.opts.HostRoot, l.opts.DriverRoot, state.Version)
 	if err == nil {
-		err = kernel.LoadUVM(ctx, l.opts.HostRoot, files.Root)
+		err = kernel.Modprobe(ctx, l.opts.HostRoot, files.Root, "nvidia-uvm")
 	}
 	if err == nil {
 		l.opts.Log.WithField("root", files.Root).Info("Ran modprobe nvidia-uvm")

@@ -152,6 +152,8 @@ func (w *Watcher) Unwatched(card device.GPU) error {
 		return errors.New("health checks are off")
 	case s.Err != nil:
 		return s.Err
+	case card.VFIO.Bound:
+		return errors.New("it is bound to VFIO")
 	case card.Quarantine.Kind != "":
 		return errors.New("it is in quarantine")
 	case w.opts.excluded(card):

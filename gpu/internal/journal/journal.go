@@ -20,6 +20,7 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
 
 	"github.com/gpugraft/gpugraft/internal/device"
 	"github.com/gpugraft/gpugraft/internal/filelock"
@@ -36,6 +37,7 @@ const (
 	TimeSlice   Setting = "time-slice"
 	PowerLimit  Setting = "power-limit"
 	GPUClock    Setting = "gpu-clock"
+	pciDriver   Setting = "pci-driver"
 	daemon      Setting = "mps"
 )
 
@@ -55,6 +57,9 @@ func (k Key) String() string {
 // ModeKey names the MIG mode of a card.
 func ModeKey(card string) Key { return Key{card, MIGMode} }
 
+// DriverKey names the binding of a card to a VFIO driver.
+func DriverKey(card string) Key { return Key{card, pciDriver} }
+
 // DaemonKey names an MPS daemon, which has a lock here and no entry.
 func DaemonKey(name string) Key { return Key{name, daemon} }
 
@@ -67,6 +72,12 @@ type Entry struct {
 	Was int `json:"was,omitempty"`
 	// UUID is a partition's, once it has been made.
 	UUID string `json:"uuid,omitempty"`
+
+	// These are for a card that is rebound. Persistent is set if nvidia-persistenced had it, and Companions are its other functions' addresses.
+	Card       device.GPU   `json:"card,omitzero"`
+	Setup      device.Setup `json:"setup,omitzero"`
+	Persistent bool         `json:"persistent,omitempty"`
+	Companions []string     `json:"companions,omitempty"`
 }
 
 // Journal is safe for concurrent use, also by two processes.
@@ -150,7 +161,27 @@ func (j Journal) Switch(ctx context.Context, card string) (over func(), err erro
 	return func() { _ = os.Remove(path); release() }, nil
 }
 
-// Switching returns the names of the cards that are under a Switch.
+// LockRebind returns a file to hand to the process that rebinds a card. While that has it, even past
+// this one's end, the card counts as Switching and the call fails. Remove the file before closing it.
+func (j Journal) LockRebind(card string) (*os.File, error) {
+	path, err := j.file("switching", DriverKey(card).String())
+	if err != nil {
+		return nil, err
+	}
+	lock, err := os.OpenFile(path, os.O_CREATE|os.O_RDONLY, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	// Switching has the lock for a moment, too.
+	for tries := 0; unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil; time.Sleep(10 * time.Millisecond) {
+		if tries++; tries == 10 {
+			return nil, errors.Join(errors.New("its last rebinding has not ended; the kernel waits for whatever has the GPU open"), lock.Close())
+		}
+	}
+	return lock, nil
+}
+
+// Switching returns the names of the cards that are under a Switch, or are being rebound.
 func (j Journal) Switching() (cards []string) {
 	if j.dir == "" {
 		return nil
@@ -159,7 +190,8 @@ func (j Journal) Switching() (cards []string) {
 	for _, entry := range entries {
 		lock := flock.New(filepath.Join(j.dir, "switching", entry.Name()), flock.SetFlag(os.O_RDONLY))
 		if free, err := lock.TryRLock(); !free && err == nil {
-			cards = append(cards, entry.Name())
+			card, _, _ := strings.Cut(entry.Name(), ".")
+			cards = append(cards, card)
 		}
 		_ = lock.Close()
 	}

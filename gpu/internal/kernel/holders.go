@@ -8,11 +8,13 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpugraft/gpugraft/internal/device"
 )
 
 // Holders returns the processes that have a node open, but for this one's children.
 // It goes by the node's numbers, since each container has a file of its own.
-func (n Node) Holders(hostRoot string) (pids []int) {
+func (n Node) Holders(hostRoot string) (holders []device.Process) {
 	processes, _ := os.ReadDir(filepath.Join(hostRoot, "proc"))
 	for _, process := range processes {
 		pid, err := strconv.Atoi(process.Name())
@@ -23,10 +25,10 @@ func (n Node) Holders(hostRoot string) (pids []int) {
 		descriptors, _ := os.ReadDir(dir)
 		if slices.ContainsFunc(descriptors, func(fd os.DirEntry) bool { return n.isOpenAs(filepath.Join(dir, fd.Name())) }) &&
 			!strings.Contains(procFile(hostRoot, pid, "status"), "\nPPid:\t"+strconv.Itoa(os.Getpid())+"\n") {
-			pids = append(pids, pid)
+			holders = append(holders, Process(hostRoot, pid))
 		}
 	}
-	return pids
+	return holders
 }
 
 // isOpenAs reads the link first, since a stat of a file on a dead network mount would hang.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -125,18 +126,17 @@ func parseMajors(devices string) (major, uvm int64, err error) {
 
 // HasGPU reports whether an NVIDIA display or 3D controller is on the PCI bus.
 func HasGPU(hostRoot string) bool {
-	const nvidia, displayClass = "0x10de", "0x03"
 	bus := filepath.Join(hostRoot, "sys/bus/pci/devices")
 	functions, _ := os.ReadDir(bus)
-	for _, function := range functions {
-		vendor, _ := os.ReadFile(filepath.Join(bus, function.Name(), "vendor"))
-		if !strings.HasPrefix(string(vendor), nvidia) {
-			continue
-		}
-		class, _ := os.ReadFile(filepath.Join(bus, function.Name(), "class"))
-		if strings.HasPrefix(string(class), displayClass) {
-			return true
-		}
+	return slices.ContainsFunc(functions, func(function fs.DirEntry) bool { return IsGPU(filepath.Join(bus, function.Name())) })
+}
+
+// IsGPU takes a PCI function's folder.
+func IsGPU(dir string) bool {
+	const nvidia, displayClass = "0x10de", "0x03"
+	begins := func(name, prefix string) bool {
+		text, _ := os.ReadFile(filepath.Join(dir, name))
+		return strings.HasPrefix(string(text), prefix)
 	}
-	return false
+	return begins("vendor", nvidia) && begins("class", displayClass)
 }

@@ -20,9 +20,9 @@ const (
 	programDirs = "/usr/sbin:/sbin:/usr/bin:/bin"
 )
 
-// LoadUVM runs `modprobe nvidia-uvm` inside one of the node's folders. That must be the
-// driver's root, since only that is sure to have the module which fits the loaded one.
-func LoadUVM(ctx context.Context, hostRoot, driverRoot string) error {
+// Modprobe runs that program inside one of the node's folders. For a module of NVIDIA's that must be
+// the driver's root, since only that is sure to have the one which fits the loaded ones.
+func Modprobe(ctx context.Context, hostRoot, driverRoot, module string) error {
 	root, err := securejoin.SecureJoin(hostRoot, driverRoot)
 	if err != nil {
 		return err
@@ -34,7 +34,7 @@ func LoadUVM(ctx context.Context, hostRoot, driverRoot string) error {
 			continue
 		}
 		return deadline.Do(ctx, modprobeLimit, func(ctx context.Context) error {
-			cmd := exec.CommandContext(ctx, program, "nvidia-uvm")
+			cmd := exec.CommandContext(ctx, program, module)
 			cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{"PATH=" + programDirs}, &syscall.SysProcAttr{Chroot: root}
 			if output, err := cmd.CombinedOutput(); err != nil {
 				return fmt.Errorf("modprobe in %s: %w: %.300q", driverRoot, err, strings.TrimSpace(string(output)))

@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/gpugraft/gpugraft/gpu/internal/inventory"
@@ -38,13 +37,15 @@ type Editor interface {
 	Edit(edits *device.Edits, uses []device.Use, container device.Container) error
 }
 
-// SlotFeature is a Feature of the slots for IMEX channels. It sees only those, and the other features see none.
-type SlotFeature interface{ ServesSlots() }
+// Server is a Feature of devices that are on no card of NVML's, such as slots for IMEX channels. It sees only its own, and the other features see none.
+type Server interface{ Serves(d device.Device) bool }
 
-// usesOf returns those that a feature is to see.
-func usesOf[U interface{ IsSlot() bool }](feature Feature, uses []U) []U {
-	_, slots := feature.(SlotFeature)
-	return slices.DeleteFunc(slices.Clone(uses), func(use U) bool { return use.IsSlot() != slots })
+// sees reports whether a feature is to see a device.
+func sees(feature Feature, d device.Device) bool {
+	if server, ok := feature.(Server); ok {
+		return server.Serves(d)
+	}
+	return d.OnNVIDIADriver()
 }
 
 // Use is a use with its card, if it is on one. A change may fill in the device's identity, which later features then see.

@@ -35,7 +35,7 @@ func plan(s *inventory.Snapshot, features []Feature, wanted []device.Use) ([][]C
 	var uses []Use
 	for i := range wanted {
 		card, err := s.CardOf(wanted[i].Device)
-		if err == nil || wanted[i].IsSlot() {
+		if err == nil || !wanted[i].OnNVIDIADriver() {
 			uses = append(uses, Use{&wanted[i], card})
 		} else if s.Err != nil || !wanted[i].AdminAccess { // A GPU that has gone must not keep monitoring from the others.
 			return nil, err
@@ -44,7 +44,7 @@ func plan(s *inventory.Snapshot, features []Feature, wanted []device.Use) ([][]C
 	steps := make([][]Change, len(features))
 	for i, feature := range features {
 		var err error
-		if steps[i], err = feature.Plan(s, usesOf(feature, uses)); err != nil {
+		if steps[i], err = feature.Plan(s, slices.DeleteFunc(slices.Clone(uses), func(use Use) bool { return !sees(feature, use.Device) })); err != nil {
 			return nil, err
 		}
 	}
@@ -156,7 +156,8 @@ func (r *Reconciler) Restore(ctx context.Context, prepared device.Demand) error 
 func (r *Reconciler) Edit(edits device.Edits, uses []device.Use, container device.Container) (device.Edits, error) {
 	for _, feature := range r.features {
 		if editor, ok := feature.(Editor); ok {
-			if err := editor.Edit(&edits, usesOf(feature, uses), container); err != nil {
+			own := slices.DeleteFunc(slices.Clone(uses), func(use device.Use) bool { return !sees(feature, use.Device) })
+			if err := editor.Edit(&edits, own, container); err != nil {
 				return device.Edits{}, err
 			}
 		}

@@ -6,13 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"os"
+	"regexp"
 	"time"
 
 	"github.com/gpugraft/gpugraft/gpu/internal/health"
 	"github.com/gpugraft/gpugraft/gpu/internal/inventory"
 	"github.com/gpugraft/gpugraft/gpu/internal/journal"
-	"github.com/gpugraft/gpugraft/gpu/internal/kernel"
 	"github.com/gpugraft/gpugraft/gpu/internal/probe"
 	"github.com/gpugraft/gpugraft/gpu/internal/reconcile"
 	"github.com/gpugraft/gpugraft/internal/deadline"
@@ -53,6 +53,9 @@ func (r Resetter) Reset(ctx context.Context, card device.GPU, request device.Res
 	defer unlock()
 	ctx = context.WithoutCancel(ctx)
 	a := attempt{Resetter: r, ResetRequest: request, snapshot: r.Node.Cards.Snapshot()}
+	if card.VFIO.Bound {
+		return errors.New("it is bound to VFIO, which resets it for each user")
+	}
 	if a.card, err = a.snapshot.CardOf(card.Whole()); err != nil {
 		return err
 	}
@@ -67,7 +70,7 @@ func (r Resetter) Reset(ctx context.Context, card device.GPU, request device.Res
 	limited, cancel := context.WithTimeout(ctx, letGoLimit)
 	defer cancel()
 	_ = r.Reconciler.Release(limited, []device.Use{{Device: a.card.Whole()}}, a.Demand)
-	if err := a.checkHolders(); err != nil {
+	if _, err := r.Node.NVML.Holders(a.snapshot, a.card); err != nil {
 		return err
 	}
 	return a.run(ctx)
@@ -126,22 +129,29 @@ func (a attempt) resetOnceLeft(ctx context.Context) error {
 			return err
 		}
 		if !deadline.Sleep(leaving, letGoLimit/5) {
-			return cmp.Or[error](a.checkHolders(), &device.HeldError{})
+			_, err = a.Node.NVML.Holders(a.snapshot, a.card)
+			return cmp.Or[error](err, &device.HeldError{})
 		}
 	}
 }
 
-// checkHolders passes over nvidia-persistenced, which nvidia-smi has let go of the card.
-func (a attempt) checkHolders() error {
-	processes, _ := a.Node.NVML.Processes(a.card.Whole())
-	for _, pid := range (kernel.Node{Major: a.snapshot.Kernel.Major, Minor: int64(a.Node.Cards.Minor(a.card))}).Holders(a.HostRoot) {
-		processes = append(processes, kernel.Process(a.HostRoot, pid))
-	}
-	// The context of a process that has exited is itself a reason for a reset.
-	processes = slices.DeleteFunc(processes, func(p device.Process) bool { return p.Command == "" || p.Command == "nvidia-persiste" })
-	if len(processes) == 0 {
+// nvidia-smi exits with 255 for most causes, so only its words tell that it has left a card as it was.
+var (
+	inUse   = regexp.MustCompile(`(?i)in use by another|currently being used`)
+	refusal = regexp.MustCompile(`GPU Reset couldn't|is not supported|cannot be reset|could not be reset: GPU \S+ Not Supported`)
+)
+
+// runSMI resets the card, for which NVML has no call.
+func (a attempt) runSMI() error {
+	defer a.Node.Cards.ReadMinors()
+	switch err := a.Node.NVML.SMIAlone(a.snapshot, a.card, "--gpu-reset"); {
+	case err == nil:
 		return nil
+	case inUse.MatchString(err.Error()):
+		return probe.ErrInUse
+	case refusal.MatchString(err.Error()), errors.Is(err, os.ErrNotExist), errors.Is(err, os.ErrPermission):
+		return device.Mark(err, probe.ErrUnsupported)
+	default:
+		return err
 	}
-	slices.SortFunc(processes, func(a, b device.Process) int { return a.PID - b.PID })
-	return &device.HeldError{Processes: slices.Compact(processes)}
 }

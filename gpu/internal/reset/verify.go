@@ -81,9 +81,8 @@ func (a attempt) test(instance *device.Instance) error {
 		}
 		nodes = append(nodes, capabilities...)
 	}
-	output, err := a.Node.NVML.RunAlone(a.snapshot, a.card, func() error { return kernel.MakeOwn(nodes) }, a.SelfTest...)
-	if err != nil {
-		return failure("its self-test has failed", err, output)
+	if err := a.Node.NVML.RunAlone(a.snapshot, a.card, func() error { return kernel.MakeOwn(nodes) }, a.SelfTest...); err != nil {
+		return fmt.Errorf("its self-test has failed: %w", err)
 	}
 	return nil
 }

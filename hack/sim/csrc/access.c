@@ -70,6 +70,8 @@ int sees_gpu(const struct card *card)
 	char path[32];
 	struct stat st;
 
+	if (card->detached)
+		return 0;
 	snprintf(path, sizeof path, "/dev/nvidia%u", card->minor);
 	/* Not even an administrator's NVML can replace a node that is a mount. */
 	if (!stat(path, &st) && S_ISCHR(st.st_mode) && st.st_rdev == makedev(1, 3))

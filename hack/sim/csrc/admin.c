@@ -98,6 +98,13 @@ static int change(struct card *card, const char *command, char **args)
 	} else if (!strcmp(command, "ecc")) {
 		raise_event(card, EVENT_DOUBLE_BIT_ECC, 0);
 		card->ecc_errors++;
+	} else if (!strcmp(command, "detach")) {
+		reset_card(card);
+		card->detached = 1;
+		card->minor = MAX_GPUS / 2 + card->gpu; /* Out of the others' way. */
+	} else if (!strcmp(command, "attach")) {
+		card->detached = 0;
+		card->minor = atoi(args[0]);
 	} else if (!strcmp(command, "lose")) {
 		card->lost = 1;
 	} else if (!strcmp(command, "reset")) {
@@ -131,6 +138,7 @@ static void show(const struct card *card)
 	printf("{\"MIGEnabled\":%s,\"Minor\":%u,\"ComputeMode\":%u,\"TimeSlice\":%u,\"Switched\":%s", card->mig == 1 ? "true" : "false",
 	       card->minor, card->compute_mode, card->time_slice, card->switched ? "true" : "false");
 	printf(",\"PowerLimit\":%u,\"LockedClock\":%u", card->power_limit, card->locked_clock);
+	printf(",\"Persistent\":%s", card->persistent ? "true" : "false");
 	printf(",\"Open\":%s", held_by_others(open_cards(), card->gpu) ? "true" : "false");
 	EACH(gi, card->gis)
 		if (gi->serial) {

@@ -50,6 +50,18 @@ int finish_edit(int lock, const struct card *card, int status)
 	return status;
 }
 
+/* reset_card leaves only the minor, and a recovery action that asks for more than a reset. */
+void reset_card(struct card *card)
+{
+	enum { GPU_RESET = 1, DRAIN_AND_RESET = 4 };
+	struct card was = *card;
+
+	*card = (struct card){.gpu = was.gpu, .minor = was.minor, .switched = 1, .mig = number(was.file, "mig_without_reset", 0) ? 0 : was.pending};
+	strcpy(card->file, was.file);
+	if (was.recovery_action != GPU_RESET && was.recovery_action != DRAIN_AND_RESET)
+		card->recovery_action = was.recovery_action;
+}
+
 /* open_cards returns a descriptor through which cards are held, until it is closed. */
 int open_cards(void)
 {

@@ -1,4 +1,4 @@
-/* A simulated nvidia-smi. It lists the devices whose nodes the caller may open, and has the time slice and the reset. */
+/* A simulated nvidia-smi. It lists the devices whose nodes the caller may open, and has the time slice, the persistence mode and the reset. */
 #include "handle.h"
 
 #include <getopt.h>
@@ -9,9 +9,9 @@ enum { BAD_ARGUMENT = 2, NO_DEVICES = 6, NO_DRIVER = 9, OTHER_ERROR = 255 };
 static const char *const time_slices[] = {"Default", "Short", "Medium", "Long"};
 
 struct request {
-	enum { TABLE, LIST, LIST_POLICIES, SET_TIME_SLICE, RESET } action;
+	enum { TABLE, LIST, LIST_POLICIES, SET_TIME_SLICE, RESET, PERSISTENCE } action;
 	const char *ids;
-	unsigned time_slice;
+	unsigned time_slice, persistent;
 };
 
 static void print_header(void)
@@ -131,10 +131,9 @@ static int compute_policy(const struct request *request, unsigned count)
 	return 0;
 }
 
-/* The words are those of the real program. A card that needs more than a reset keeps its recovery action. */
+/* The words are those of the real program. */
 static int reset(const char *id, unsigned count)
 {
-	enum { GPU_RESET = 1, DRAIN_AND_RESET = 4 };
 	struct context contexts[MAX_CONTEXTS];
 	struct fault later = {0};
 	struct card was;
@@ -160,11 +159,8 @@ static int reset(const char *id, unsigned count)
 	int status = is_confined() ? NVML_ERROR_NO_PERMISSION : fault("gpu-reset", was.gpu, &later);
 	if (!status) {
 		int lock = edit_card(was.gpu, &was);
-		struct card card = {.gpu = was.gpu, .minor = was.minor, .switched = 1, .mig = number(was.file, "mig_without_reset", 0) ? 0 : was.pending};
-		strcpy(card.file, was.file);
-		if (was.recovery_action != GPU_RESET && was.recovery_action != DRAIN_AND_RESET)
-			card.recovery_action = was.recovery_action;
-		status = suffer(&later, finish_edit(lock, &card, NVML_SUCCESS));
+		reset_card(&was);
+		status = suffer(&later, finish_edit(lock, &was, NVML_SUCCESS));
 	}
 	if (status == NVML_ERROR_NOT_SUPPORTED) {
 		printf("Resetting GPU %s is not supported.\n", pci.busId);
@@ -177,6 +173,17 @@ static int reset(const char *id, unsigned count)
 	return status ? OTHER_ERROR : 0;
 }
 
+static int set_persistence(const struct request *request, unsigned count)
+{
+	struct card card;
+	nvmlDevice_t gpu;
+
+	TRY(open_gpu(find_gpu(request->ids, count), &gpu));
+	int lock = edit_card(gpu->gpu, &card);
+	card.persistent = request->persistent;
+	return finish_edit(lock, &card, NVML_SUCCESS);
+}
+
 /* parse returns 0 for arguments that the simulation does not have. */
 static int parse(int argc, char **argv, struct request *request)
 {
@@ -185,7 +192,11 @@ static int parse(int argc, char **argv, struct request *request)
 	if (argc == 1)
 		return 1;
 	if (argc == 4 && !strcmp(argv[1], "--gpu-reset") && !strcmp(argv[2], "-i")) {
-		*request = (struct request){RESET, argv[3], 0};
+		*request = (struct request){.action = RESET, .ids = argv[3]};
+		return 1;
+	}
+	if (argc == 5 && !strcmp(argv[1], "-pm") && !strcmp(argv[3], "-i")) {
+		*request = (struct request){.action = PERSISTENCE, .ids = argv[4], .persistent = atoi(argv[2])};
 		return 1;
 	}
 	if (strcmp(argv[1], "compute-policy")) {
@@ -207,11 +218,11 @@ static int parse(int argc, char **argv, struct request *request)
 
 int main(int argc, char **argv)
 {
-	struct request request = {TABLE, NULL, 0};
+	struct request request = {.action = TABLE};
 	unsigned count = 0;
 
 	if (!parse(argc, argv, &request)) {
-		fputs("The simulated nvidia-smi takes -L, --gpu-reset -i GPU, or compute-policy [-i GPUS] with -l or --set-timeslice 0 to 3.\n", stderr);
+		fputs("The simulated nvidia-smi takes -L, --gpu-reset -i GPU, -pm 0|1 -i GPU, or compute-policy [-i GPUS] with -l or --set-timeslice 0 to 3.\n", stderr);
 		return BAD_ARGUMENT;
 	}
 	int list = request.action == LIST, policy = request.action > LIST;
@@ -229,6 +240,8 @@ int main(int argc, char **argv)
 		puts("No devices were found");
 		return NO_DEVICES;
 	}
+	if (request.action == PERSISTENCE)
+		return set_persistence(&request, count);
 	if (request.action == RESET)
 		return reset(request.ids, count);
 	if (policy)

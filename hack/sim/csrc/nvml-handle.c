@@ -31,7 +31,7 @@ int enter(const char *function, const struct handle *handle, unsigned kinds, str
 	memset(call, 0, sizeof *call);
 	TRY(fault(function, handle->gpu, changes ? &call->later : NULL));
 	read_card(handle->gpu, &call->card);
-	if (call->card.lost)
+	if (call->card.lost || call->card.detached)
 		return NVML_ERROR_GPU_IS_LOST;
 	if (changes && is_confined())
 		return NVML_ERROR_NO_PERMISSION;

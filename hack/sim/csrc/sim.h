@@ -87,7 +87,7 @@ struct card {
 	int switched, requested; /* Whether mig and minor, and pending, override the description. */
 	int mig, pending;        /* Negative on a model without MIG. */
 	unsigned minor, compute_mode, time_slice, power_limit, locked_clock;
-	unsigned lost, recovery_action, ecc_errors;
+	unsigned persistent, detached, lost, recovery_action, ecc_errors;
 	struct gpu_instance gis[MAX_INSTANCES]; /* By ID, from 1. */
 	struct compute_instance cis[MAX_INSTANCES];
 	struct process processes[MAX_PROCESSES];
@@ -100,6 +100,7 @@ int finish_edit(int lock, const struct card *card, int status);
 int open_cards(void);
 void hold_card(int cards, int gpu);
 int held_by_others(int cards, int gpu);
+void reset_card(struct card *card);
 void occupy_module(long long ms);
 void await_module(void);
 

@@ -123,7 +123,13 @@ func (r reader) addMonitors(slice *resourceapi.ResourceSlice) {
 func (r reader) addDevice(node string, d *resourceapi.Device) {
 	name := device.CardOf(d.Name)
 	c, profile := r.card(node, name), r.Text(d, "profile")
-	c.UUID, c.Model, c.Health = cmp.Or(r.Text(d, "parentUUID"), r.Text(d, "uuid")), r.Text(d, "productName"), healthOf(d)
+	// A card that is passed through has another UUID and another product name, which serve only where it has no other form.
+	if c.Health = healthOf(d); device.IsVFIO(d.Name) {
+		profile = "vfio"
+	}
+	if profile != "vfio" || c.UUID == "" {
+		c.UUID, c.Model = cmp.Or(r.Text(d, "parentUUID"), r.Text(d, "uuid")), r.Text(d, "productName")
+	}
 	memory, shares := d.Capacity["memory"], d.Capacity["shares"]
 	left := Free{MemoryBytes: memory.Value.Value(), Shares: shares.Value.Value()}
 	c.MemoryBytes = max(c.MemoryBytes, left.MemoryBytes)

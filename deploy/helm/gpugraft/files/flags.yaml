@@ -28,6 +28,8 @@ nri-stop-oversized: {takes: bool}
 standby: {takes: bool, value: standby.enabled, fixed: true}
 extended-resource-name: {takes: text, value: deviceClasses.extendedResourceName, fixed: true}
 allowed-extra-devices: {takes: extraDevices, value: allowedExtraDevices}
+vfio: {takes: bool, value: vfio.enabled, fixed: true}
+vfio-rebind: {takes: bool, value: vfio.rebind, fixed: true}
 power-allowed: {takes: powerFields, value: power.allowed}
 power-min-watts: {takes: power, value: power.minWatts}
 power-max-watts: {takes: power, value: power.maxWatts}

@@ -157,6 +157,12 @@ once and in words. The schema checks only keys and types, since it would quote a
   {{- if and ($values.health).reset (not (dig "health" "enabled" true $values)) }}
 - at '{{ $place }}/health/reset': health.reset needs health.enabled, which notices the faults
   {{- end }}
+  {{- if and ($values.vfio).rebind (not $values.vfio.enabled) }}
+- at '{{ $place }}/vfio/rebind': vfio.rebind needs vfio.enabled
+  {{- end }}
+  {{- if and ($values.vfio).enabled (include "gpugraft.isDevicePlugin" $values) }}
+- at '{{ $place }}/vfio/enabled': vfio.enabled needs mode dra
+  {{- end }}
   {{- range $unit := list "Watts" "ClockMHz" }}
     {{- $least := get ($values.power | default dict) (print "min" $unit) | int }}
     {{- $most := get ($values.power | default dict) (print "max" $unit) | int }}

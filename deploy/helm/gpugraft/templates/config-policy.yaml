@@ -46,6 +46,11 @@ spec:
       expression: variables.blocks.filter(o, o.apiVersion == 'gpugraft.io/v1alpha1' && o.kind == 'ClaimConfig')
     - name: nvidia
       expression: variables.blocks.filter(o, o.apiVersion == 'resource.nvidia.com/v1beta1' && o.kind in ['GpuConfig', 'MigDeviceConfig'])
+    - name: vfio
+      expression: variables.blocks.filter(o, o.apiVersion == 'resource.nvidia.com/v1beta1' && o.kind == 'VfioDeviceConfig')
+    - name: iommu
+      expression: >-
+        variables.vfio.map(o, type(o.v.?iommu.orValue(null)) == map, {'at': dyn(o.at + '.iommu'), 'v': dyn(o.v.iommu)})
     - name: sharing
       expression: >-
         variables.nvidia.map(o, type(o.v.?sharing.orValue(null)) == map,
@@ -68,14 +73,16 @@ spec:
     - name: badHeaders
       expression: >-
         variables.blocks.map(o, o.apiVersion != 'gpugraft.io/v1alpha1' && (o.apiVersion != 'resource.nvidia.com/v1beta1' || o.kind == 'ClaimConfig'),
-          o.at + '.apiVersion: must be resource.nvidia.com/v1beta1 for a GpuConfig or MigDeviceConfig, or gpugraft.io/v1alpha1 for a ClaimConfig') +
-        variables.blocks.map(o, o.apiVersion == 'gpugraft.io/v1alpha1' ? o.kind != 'ClaimConfig' : !(o.kind in ['GpuConfig', 'MigDeviceConfig', 'ClaimConfig']),
-          o.at + '.kind: must be GpuConfig or MigDeviceConfig in resource.nvidia.com/v1beta1, or ClaimConfig in gpugraft.io/v1alpha1')
+          o.at + '.apiVersion: must be resource.nvidia.com/v1beta1 for a GpuConfig, MigDeviceConfig or VfioDeviceConfig, or gpugraft.io/v1alpha1 for a ClaimConfig') +
+        variables.blocks.map(o, o.apiVersion == 'gpugraft.io/v1alpha1' ? o.kind != 'ClaimConfig' : !(o.kind in ['GpuConfig', 'MigDeviceConfig', 'VfioDeviceConfig', 'ClaimConfig']),
+          o.at + '.kind: must be GpuConfig, MigDeviceConfig or VfioDeviceConfig in resource.nvidia.com/v1beta1, or ClaimConfig in gpugraft.io/v1alpha1')
     - name: unknownFields
       expression: >-
         {{- range $list, $fields := dict
           "own" (list "apiVersion" "kind" "capabilities" "cudaCompat" "extraDevices" "powerLimitWatts" "gpuClockMHz")
           "nvidia" (list "apiVersion" "kind" "sharing")
+          "vfio" (list "apiVersion" "kind" "iommu")
+          "iommu" (list "backendPolicy" "enableAPIDevice")
           "sharing" (list "strategy" "timeSlicingConfig" "mpsConfig")
           "timeSlicingConfig" (list "interval")
           "mpsConfig" (list "defaultActiveThreadPercentage" "defaultPinnedDeviceMemoryLimit" "defaultPerDevicePinnedMemoryLimit" "multiUser") }}
@@ -87,7 +94,8 @@ spec:
       expression: >-
         {{- range list
           (list "own" "cudaCompat" "bool") (list "nvidia" "sharing" "map") (list "sharing" "timeSlicingConfig" "map") (list "sharing" "mpsConfig" "map")
-          (list "mpsConfig" "defaultPerDevicePinnedMemoryLimit" "map") (list "mpsConfig" "multiUser" "bool") }}
+          (list "mpsConfig" "defaultPerDevicePinnedMemoryLimit" "map") (list "mpsConfig" "multiUser" "bool")
+          (list "vfio" "iommu" "map") (list "iommu" "enableAPIDevice" "bool") }}
         {{- $field := index . 1 }}
         variables.{{ first . }}.map(o, o.v.?{{ $field }}.orValue(null) != null && type(o.v.{{ $field }}) != {{ last . }},
           o.at + '.{{ $field }}: must be {{ get (dict "bool" "true or false, without quotes" "map" "an object") (last .) }}') +
@@ -96,7 +104,8 @@ spec:
         variables.own.map(o, [o.v.?{{ . }}.orValue(null)].exists(n, n != null && (type(n) != int || n < 1 || n > 99999)),
           o.at + '.{{ . }}: must be a whole number from 1 to 99999, with no quotes and no unit') +
         {{- end }}
-        []
+        variables.iommu.map(o, o.v.?backendPolicy.orValue(null) != null && !(o.v.backendPolicy in ['', 'LegacyOnly', 'PreferIommuFD']),
+          o.at + '.backendPolicy: must be LegacyOnly or PreferIommuFD')
     - name: badSharing
       expression: >-
         variables.sharing.map(o, !(o.strategy in ['TimeSlicing', 'MPS']),

@@ -91,6 +91,10 @@ spec:
             - {name: GPUGRAFT_IMEX_HOST_SOCKET, value: {{ $.Values.computeDomains.hostSocket | default "/etc/nvidia-imex/imex_ctrl.sock" | quote }}}
             {{- end }}
             {{- end }}
+            {{- if ($values.vfio).enabled }}
+            - {name: GPUGRAFT_VFIO, value: "true"}
+            - {name: GPUGRAFT_VFIO_REBIND, value: {{ $values.vfio.rebind | default false | quote }}}
+            {{- end }}
             - name: GPUGRAFT_POD_UID
               valueFrom: {fieldRef: {fieldPath: metadata.uid}}
             {{- with $values.extraEnv }}

@@ -6,6 +6,11 @@
   (dict "name" "gpu.nvidia.com" "test" (print $a ".type == 'gpu'") "limit" (and $limits .Values.deviceClasses.extendedResourceName))
   (dict "name" "mig.nvidia.com" "test" (print $a ".type == 'mig'"))
   (dict "name" "monitor.gpugraft.io" "test" (printf "(%[1]s.type == 'monitor' || %[1]s.type == 'gpu' && !('partitionable' in %[1]s) && !('hasMonitor' in %[1]s)) || device.driver == 'monitor.gpugraft.io'" $a)) }}
+{{- $vfio := false }}
+{{- range include "gpugraft.pools" . | fromJsonArray }}{{ if (.vfio).enabled }}{{ $vfio = true }}{{ end }}{{ end }}
+{{- if $vfio }}
+{{- $classes = append $classes (dict "name" "vfio.gpu.nvidia.com" "test" (print $a ".type == 'vfio'")) }}
+{{- end }}
 {{- $shares := false }}
 {{- range include "gpugraft.pools" . | fromJsonArray }}{{ if and .shares (not (include "gpugraft.isDevicePlugin" .)) }}{{ $shares = true }}{{ end }}{{ end }}
 {{- if and $limits $shares (include "gpugraft.since" (list . "1.36")) }}

@@ -31,8 +31,8 @@ type Feature struct {
 	Journal    journal.Journal
 }
 
-// ServesSlots implements reconcile.SlotFeature.
-func (*Feature) ServesSlots() {}
+// Serves implements reconcile.Server.
+func (*Feature) Serves(d device.Device) bool { return d.IsSlot() }
 
 // Plan has one change for any number of channels. It makes nothing, but under the lock it
 // sees whether the daemon has been given up since State, and after it the daemon cannot be.
