@@ -40,6 +40,8 @@ vm() {
 	LAB_FLAGS="--vm --nodes=2 --gpus=H100+CLIQUE:4 --driver-version=580.82 $options" in_lab -timeout=0 -run='^TestJobsInTwoDomains' || status=$?
 	echo "== A guest that enforces SELinux"
 	LAB_FLAGS="--vm --selinux $options" in_lab -timeout=0 -run='UnderSELinux$' || status=$?
+	echo "== A guest with an IOMMU"
+	LAB_FLAGS="--vm --iommu --gpus=H100:2 $options" in_lab -timeout=0 -run='KernelsVFIO$' || status=$?
 	return "$status"
 }
 

@@ -521,6 +521,11 @@ spec:
       expression: variables.blocks.filter(o, o.apiVersion == 'gpugraft.io/v1alpha1' && o.kind == 'ClaimConfig')
     - name: nvidia
       expression: variables.blocks.filter(o, o.apiVersion == 'resource.nvidia.com/v1beta1' && o.kind in ['GpuConfig', 'MigDeviceConfig'])
+    - name: vfio
+      expression: variables.blocks.filter(o, o.apiVersion == 'resource.nvidia.com/v1beta1' && o.kind == 'VfioDeviceConfig')
+    - name: iommu
+      expression: >-
+        variables.vfio.map(o, type(o.v.?iommu.orValue(null)) == map, {'at': dyn(o.at + '.iommu'), 'v': dyn(o.v.iommu)})
     - name: sharing
       expression: >-
         variables.nvidia.map(o, type(o.v.?sharing.orValue(null)) == map,
@@ -544,11 +549,13 @@ spec:
     - name: badHeaders
       expression: >-
         variables.blocks.map(o, o.apiVersion != 'gpugraft.io/v1alpha1' && (o.apiVersion != 'resource.nvidia.com/v1beta1' || o.kind == 'ClaimConfig'),
-          o.at + '.apiVersion: must be resource.nvidia.com/v1beta1 for a GpuConfig or MigDeviceConfig, or gpugraft.io/v1alpha1 for a ClaimConfig') +
-        variables.blocks.map(o, o.apiVersion == 'gpugraft.io/v1alpha1' ? o.kind != 'ClaimConfig' : !(o.kind in ['GpuConfig', 'MigDeviceConfig', 'ClaimConfig']),
-          o.at + '.kind: must be GpuConfig or MigDeviceConfig in resource.nvidia.com/v1beta1, or ClaimConfig in gpugraft.io/v1alpha1')
+          o.at + '.apiVersion: must be resource.nvidia.com/v1beta1 for a GpuConfig, MigDeviceConfig or VfioDeviceConfig, or gpugraft.io/v1alpha1 for a ClaimConfig') +
+        variables.blocks.map(o, o.apiVersion == 'gpugraft.io/v1alpha1' ? o.kind != 'ClaimConfig' : !(o.kind in ['GpuConfig', 'MigDeviceConfig', 'VfioDeviceConfig', 'ClaimConfig']),
+          o.at + '.kind: must be GpuConfig, MigDeviceConfig or VfioDeviceConfig in resource.nvidia.com/v1beta1, or ClaimConfig in gpugraft.io/v1alpha1')
     - name: unknownFields
       expression: >-
+        variables.iommu.map(o, o.v.map(name, !(name in ["backendPolicy","enableAPIDevice"]),
+          o.at + '.' + name + ': unknown field (known here: backendPolicy, enableAPIDevice)')).map(found, size(found) > 0, found[0]) +
         variables.mpsConfig.map(o, o.v.map(name, !(name in ["defaultActiveThreadPercentage","defaultPinnedDeviceMemoryLimit","defaultPerDevicePinnedMemoryLimit","multiUser"]),
           o.at + '.' + name + ': unknown field (known here: defaultActiveThreadPercentage, defaultPinnedDeviceMemoryLimit, defaultPerDevicePinnedMemoryLimit, multiUser)')).map(found, size(found) > 0, found[0]) +
         variables.nvidia.map(o, o.v.map(name, !(name in ["apiVersion","kind","sharing"]),
@@ -559,6 +566,8 @@ spec:
           o.at + '.' + name + ': unknown field (known here: strategy, timeSlicingConfig, mpsConfig)')).map(found, size(found) > 0, found[0]) +
         variables.timeSlicingConfig.map(o, o.v.map(name, !(name in ["interval"]),
           o.at + '.' + name + ': unknown field (known here: interval)')).map(found, size(found) > 0, found[0]) +
+        variables.vfio.map(o, o.v.map(name, !(name in ["apiVersion","kind","iommu"]),
+          o.at + '.' + name + ': unknown field (known here: apiVersion, kind, iommu)')).map(found, size(found) > 0, found[0]) +
         []
     - name: badTypes
       expression: >-
@@ -574,11 +583,16 @@ spec:
           o.at + '.defaultPerDevicePinnedMemoryLimit: must be an object') +
         variables.mpsConfig.map(o, o.v.?multiUser.orValue(null) != null && type(o.v.multiUser) != bool,
           o.at + '.multiUser: must be true or false, without quotes') +
+        variables.vfio.map(o, o.v.?iommu.orValue(null) != null && type(o.v.iommu) != map,
+          o.at + '.iommu: must be an object') +
+        variables.iommu.map(o, o.v.?enableAPIDevice.orValue(null) != null && type(o.v.enableAPIDevice) != bool,
+          o.at + '.enableAPIDevice: must be true or false, without quotes') +
         variables.own.map(o, [o.v.?powerLimitWatts.orValue(null)].exists(n, n != null && (type(n) != int || n < 1 || n > 99999)),
           o.at + '.powerLimitWatts: must be a whole number from 1 to 99999, with no quotes and no unit') +
         variables.own.map(o, [o.v.?gpuClockMHz.orValue(null)].exists(n, n != null && (type(n) != int || n < 1 || n > 99999)),
           o.at + '.gpuClockMHz: must be a whole number from 1 to 99999, with no quotes and no unit') +
-        []
+        variables.iommu.map(o, o.v.?backendPolicy.orValue(null) != null && !(o.v.backendPolicy in ['', 'LegacyOnly', 'PreferIommuFD']),
+          o.at + '.backendPolicy: must be LegacyOnly or PreferIommuFD')
     - name: badSharing
       expression: >-
         variables.sharing.map(o, !(o.strategy in ['TimeSlicing', 'MPS']),

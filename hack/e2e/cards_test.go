@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -177,6 +178,8 @@ func uuidOf(kernel *sim.Kernel, device string) string {
 		rest, ok := strings.CutPrefix(device, sim.DeviceName(gpu.PCIAddress))
 		if ok && rest == "" {
 			return gpu.UUID
+		} else if ok && rest == "-vfio" {
+			return uuid.NewSHA1(uuid.NameSpaceDNS, []byte(gpu.PCIAddress)).String()
 		}
 		match := partitionName.FindStringSubmatch(rest)
 		if !ok || match == nil {

@@ -73,7 +73,7 @@ func TestGPUIsResetOnceItsPodHasGoneAndItsNeighbourRunsOn(t *testing.T) {
 	s.template("second", oneGPU(hasUUID(kernel.GPUs[1].UUID)))
 	tenant, _ := s.run("tenant", "part")
 	neighbour := s.start(pod("neighbour", container("main", report+"exec cuda-check --hold 600 64 busy", "second")))
-	s.printed("neighbour", "main", "held")
+	s.gpus(neighbour, "main")
 
 	history := s.historyOf(sick)
 	require.NoError(t, kernel.RaiseXID(0, 119, false))

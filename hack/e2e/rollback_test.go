@@ -38,7 +38,10 @@ func TestUpgradeFromTheReleaseAndRollbackDisturbNoContainer(t *testing.T) {
 	s := begin(t)
 	chart := s.loadRelease()
 	s.undo(reinstall)
-	kernel := s.useGPUs("H100:5,A100+MIG:1")
+	kernel := s.useGPUs("H100:6,A100+MIG:1")
+	if !node.VM {
+		s.withIOMMU(kernel)
+	}
 	s.helm("uninstall", "gpugraft", "--wait", "--cascade=foreground")
 	s.helm("install", "gpugraft", chart, "--wait", "--set=image.tag=released,shares=memory")
 	s.shared(kernel.GPUs[0], "memory")
@@ -58,8 +61,8 @@ func TestUpgradeFromTheReleaseAndRollbackDisturbNoContainer(t *testing.T) {
 	s.prints(pods["mps"], "main", "cuda-check", nodesCUDA)
 	daemon := s.daemons(1, 1)[0]
 
-	var capped *corev1.Pod
-	for i, step := range [][]string{{"upgrade", "gpugraft", lab.Chart, "--reset-values", "--set=shares=memory", powerAllowed}, {"rollback", "gpugraft"}} {
+	var capped, vm *corev1.Pod
+	for i, step := range [][]string{{"upgrade", "gpugraft", lab.Chart, "--reset-values", "--set=shares=memory", powerAllowed, rebindAllowed, resetAllowed}, {"rollback", "gpugraft"}} {
 		old := s.driver()
 		s.helm(step...)
 		s.driver(old)
@@ -79,12 +82,21 @@ func TestUpgradeFromTheReleaseAndRollbackDisturbNoContainer(t *testing.T) {
 			s.template("capped", withConfig(oneGPU(), powerConfig(300, 1200)))
 			capped, _ = s.run("capped", "capped")
 		}
+		if vm == nil && !node.VM {
+			s.template("vm", forVM(1))
+			vm, _ = s.run("vm", "vm")
+		}
 	}
 	// The release knows nothing of power, and leaves it as it is.
 	s.crash(capped, "main")
 	gpus := s.gpus(capped, "main")
 	assert.Equal(t, gpus, s.reports(capped, "main", 2)[1].GPUs)
 	assert.Equal(t, 300_000, s.state(s.indexOf(gpus[0])).PowerLimit)
+	if vm != nil {
+		s.crash(vm, "main")
+		s.event("vm", "is no longer available on this node")
+		assert.Len(t, s.reports(vm, "main", 1), 1, "the release gives it nothing in place of its card")
+	}
 	require.NoError(t, errors.Join(s.clear(t.Context()), reinstall(t.Context())))
 	s.eventually(untouched)
 	assert.Zero(t, s.state(s.indexOf(gpus[0])).PowerLimit, "the next upgrade undoes it")

@@ -45,6 +45,8 @@ type soak struct {
 	round []string
 	// shares is set once the GPUs are offered in shares.
 	shares bool
+	// rebinds is set where pods can have GPUs through VFIO.
+	rebinds bool
 }
 
 // TestSoak churns pods under faults, each of which begins with both servers
@@ -54,9 +56,14 @@ type soak struct {
 func TestSoak(t *testing.T) {
 	open := begin(t)
 	guarded := open.sibling(guardLabel)
-	open.useGPUs(fmt.Sprintf("H100:%d,A100+MIG:2", len(open.kernel().GPUs)))
+	kernel := open.useGPUs(fmt.Sprintf("H100:%d,A100+MIG:2", len(open.kernel().GPUs)))
 	open.undo(reinstall) // Before the GPUs are checked, so that the layouts' partitions go.
-	values := []string{"--wait", "--values", lab.Checkout + "/deploy/examples/values/layouts.yaml", powerAllowed, fmt.Sprint("--set=standby.enabled=", *soakStandby)}
+	values := []string{"--wait", "--values", lab.Checkout + "/deploy/examples/values/layouts.yaml", powerAllowed, resetAllowed, fmt.Sprint("--set=standby.enabled=", *soakStandby)}
+	rebinds := node.since(partitionable) && !node.VM && !*soakPlugin
+	if rebinds {
+		values = append(values, rebindAllowed)
+		open.withIOMMU(kernel)
+	}
 	if *soakPlugin {
 		open.devicePluginMode(values...)
 		guarded.byKubelet = true
@@ -71,11 +78,15 @@ func TestSoak(t *testing.T) {
 		s.template("mps", withConfig(oneGPU(), mpsFor("GpuConfig", `"defaultActiveThreadPercentage":25`)))
 		s.template("sliced", withConfig(oneGPU(), slicedAt("Long")))
 		s.template("capped", withConfig(oneGPU(), powerConfig(300, 1200)))
+		if rebinds {
+			s.template("vm", forVM(1, hasAddress(kernel.GPUs[1:len(kernel.GPUs)-2]...)))
+		}
 		if node.since(soundShares) {
-			s.template("share", withConfig(shareOf("20Gi"), slicedAt("Short")))
+			// Under counted shares a sliced claim may get the same GPU, and would wait for as long as one with another interval lasts.
+			s.template("share", withConfig(shareOf("20Gi"), slicedAt("Long")))
 		}
 	}
-	s := &soak{scenario: open, groups: []*workloads{open.workloads, guarded.workloads}, random: rand.New(rand.NewPCG(*soakSeed, 0)), faults: map[string]int{}}
+	s := &soak{scenario: open, groups: []*workloads{open.workloads, guarded.workloads}, rebinds: rebinds, random: rand.New(rand.NewPCG(*soakSeed, 0)), faults: map[string]int{}}
 
 	crashes := s.runtimeCrashes()
 
@@ -96,6 +107,7 @@ func TestSoak(t *testing.T) {
 	if *soakStandby {
 		all["kill the standby"], all["hang and kill the standby"] = kill(findStandby, 0), kill(findStandby, outage)
 	}
+	all["break a GPU"] = s.breakGPU
 	if node.VM {
 		all[reboot] = rebootUnderLoad
 	}
@@ -123,7 +135,11 @@ func TestSoak(t *testing.T) {
 	s.summarize()
 	s.checkAuditCommand(s.groups...)
 	s.daemons(0, 0)
+	assert.NotContains(t, s.ask("status"), "quarantine")
 	for i, gpu := range s.kernel().GPUs {
+		if rebinds {
+			gpu.Minor = s.state(i).Minor // Two cards that come back may swap theirs.
+		}
 		assert.Equal(t, sim.GPUState{MIGEnabled: gpu.MIGEnabled, Minor: gpu.Minor}, s.state(i), "GPU %d is as it was", i)
 		if node.since(partitionable) && gpu.MIGEnabled && !*soakPlugin {
 			s.hasPartitions(i)
@@ -228,10 +244,12 @@ func (s *soak) claimants(ctx context.Context, w *workloads, serial int64, name, 
 			{pod(name, main), pod(name+"-too", main)},
 		}[serial%5], nil
 	}
-	switch serial % 9 {
+	switch serial % 10 {
+	case 9:
+		pods = append(pods, pod(name, container("main", script, map[bool]string{true: "vm", false: "gpu"}[s.rebinds])))
 	case 0:
 		// Where GPUs are in counted shares, such a claim gets one of those, which can have no power settings.
-		template := map[bool]string{true: "capped", false: "gpu"}[!s.shares && serial%2 == 1]
+		template := map[bool]string{true: "capped", false: "gpu"}[!s.shares && serial%20 == 10]
 		pods = append(pods, pod(name, container("main", script, template)))
 	case 1:
 		pods = append(pods, pod(name, container("main", script, "split/a"), container("b", script, "split/b"), container("plain", script)))

@@ -127,6 +127,30 @@ func (s *soak) changeShares(values []string) func(context.Context) error {
 	}
 }
 
+// breakGPU gives the first card, which no pod has through VFIO, a fault that needs a reset. Every second one is a relapse, and is left to an operator.
+func (s *soak) breakGPU(ctx context.Context) error {
+	kernel := s.kernel()
+	gpugraft := func(ctx context.Context, args ...string) (string, error) {
+		return kubectl(ctx, "", append([]string{"--namespace", lab.Namespace, "exec", "daemonset/gpugraft", "--", "gpugraft"}, args...)...)
+	}
+	if err := kernel.RaiseECC(0); err != nil {
+		return err
+	}
+	// The churn goes on meanwhile, so the GPU's pods end by themselves.
+	return lab.Poll(ctx, 3*patience, func(ctx context.Context) error {
+		status, err := gpugraft(ctx, "status")
+		if strings.Contains(status, "again within a day") {
+			if _, err = gpugraft(ctx, "reset", kernel.GPUs[0].UUID); err == nil {
+				_, err = gpugraft(ctx, "clear", kernel.GPUs[0].UUID)
+			}
+		}
+		if state, stateErr := kernel.State(0); state.ECCErrors > 0 || strings.Contains(status, "quarantine") || strings.Contains(status, "fault:") {
+			return errors.Join(err, stateErr, fmt.Errorf("the GPU has not recovered:\n%s", status))
+		}
+		return err
+	})
+}
+
 // changeConfig goes through the ways of sharing, under the pods that have the last.
 func (s *soak) changeConfig(context.Context) error {
 	configs := []string{"mps", "sliced", "whole"}

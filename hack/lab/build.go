@@ -178,6 +178,7 @@ func (l *Lab) Workload(ctx context.Context) (image.Tree, error) {
 	return tree, errors.Join(cudaErr, err,
 		addBusybox(ctx, tree),
 		l.addProgram(ctx, tree, "dlopen-check"),
+		l.addProgram(ctx, tree, "vfio-check"),
 		tree.AddFile("usr/bin/cuda-check", cudaCheck, 0o755),
 		tree.AddFile("usr/bin/fabric-check", fabricCheck, 0o755),
 		tree.AddFile("usr/bin/gpu-report", l.path("workload/gpu-report.sh"), 0o755),

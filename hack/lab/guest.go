@@ -48,5 +48,8 @@ func SetUpGuest() error {
 	if err != nil {
 		return err
 	}
+	if opts.IOMMU {
+		return errors.Join(showSimulatedModule(), disguiseTestDevices())
+	}
 	return showSimulatedKernel()
 }

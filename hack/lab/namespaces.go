@@ -199,14 +199,16 @@ func coverSysctls() error {
 	return nil
 }
 
-// showSimulatedKernel puts the simulated module's files where the real one has
-// them. In /sys, what they would cover stays reachable through links.
+// showSimulatedModule puts the simulated module's files in /proc where the real one has them.
+func showSimulatedModule() error {
+	return errors.Join(bind(SimHome+"/proc/devices", "/proc/devices"), bind(SimHome+"/proc/driver", "/proc/driver"))
+}
+
+// showSimulatedKernel adds its PCI bus. In /sys, what that would cover stays reachable through links.
 func showSimulatedKernel() error {
 	const sim = SimHome
-	for _, name := range []string{"/proc/devices", "/proc/driver"} {
-		if err := bind(sim+name, name); err != nil {
-			return err
-		}
+	if err := errors.Join(showSimulatedModule(), os.MkdirAll("/dev/vfio", 0o755), bind(sim+"/dev/vfio", "/dev/vfio")); err != nil {
+		return err
 	}
 	for _, dir := range []string{"/sys/bus", "/sys/devices", "/sys/module"} {
 		entries, err := os.ReadDir(dir)

@@ -20,7 +20,7 @@ type Options struct {
 	// NoDRA leaves DRA off, as it is by default before 1.34.
 	NoDRA bool
 	// VM makes the nodes guests. The last NodesWithoutGPUs of the Nodes have no NVIDIA card or driver.
-	VM, KVM, SELinux        bool
+	VM, KVM, SELinux, IOMMU bool
 	Nodes, NodesWithoutGPUs int
 }
 
@@ -59,8 +59,8 @@ func (o *Options) checkGuests() error {
 		return fmt.Errorf("--nodes must be from 1 to %d, not %d", MaxNodes, o.Nodes)
 	case o.NodesWithoutGPUs < 0 || o.NodesWithoutGPUs >= o.Nodes:
 		return fmt.Errorf("--nodes-without-gpus must be from 0 to %d, as the first of the %d nodes has GPUs", o.Nodes-1, o.Nodes)
-	case !o.VM && (o.Nodes > 1 || o.SELinux):
-		return errors.New("--nodes and --selinux need --vm")
+	case !o.VM && (o.Nodes > 1 || o.SELinux || o.IOMMU):
+		return errors.New("--nodes, --selinux and --iommu need --vm")
 	case !o.VM:
 		o.KVM = false
 		return nil

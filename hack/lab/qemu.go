@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpugraft/gpugraft/hack/internal/checkout"
+	"github.com/gpugraft/gpugraft/hack/sim"
 )
 
 const (
@@ -114,6 +116,10 @@ func (n *Node) qemuArgs(opts Options) []string {
 	if opts.SELinux {
 		kernelFlags += " security=selinux"
 	}
+	var iommu []string
+	if gpus, _ := sim.ParseGPUs(opts.GPUs); opts.IOMMU && n.HasGPUs {
+		iommu, kernelFlags = iommuArgs(len(gpus)), kernelFlags+" intel_iommu=on"
+	}
 	processor := []string{"-accel", "kvm", "-cpu", "host"}
 	if !opts.KVM {
 		// An emulator is fastest with a plain processor, few timer interrupts, and no pages cleared in advance.
@@ -130,5 +136,5 @@ func (n *Node) qemuArgs(opts Options) []string {
 	if n.HasGPUs {
 		args = append(args, "-fw_cfg", "name=opt/"+cardsFile+",file="+n.guestFile(cardsFile))
 	}
-	return append(args, processor...)
+	return slices.Concat(iommu, args, processor) // The IOMMU has to come before the other devices.
 }

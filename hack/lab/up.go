@@ -63,6 +63,9 @@ func newKernel(root string, opts Options) (*sim.Kernel, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--gpus: %w", err)
 	}
+	if opts.IOMMU {
+		moveToTestDevices(kernel)
+	}
 	kernel.DestroyDelay, kernel.Version = destroyDelay, cmp.Or(opts.DriverVersion, kernel.Version)
 	return kernel, nil
 }

@@ -23,6 +23,7 @@ type GPUState struct {
 	Minor, ComputeMode, TimeSlice int
 	// PowerLimit is in milliwatts and LockedClock in MHz. Each is 0 for the default.
 	PowerLimit, LockedClock int
+	ECCErrors               int
 }
 
 type card struct {

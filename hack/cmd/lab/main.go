@@ -60,6 +60,7 @@ func run() error {
 	up.Flags().IntVar(&opts.NodesWithoutGPUs, "nodes-without-gpus", 0, "how many of the last guests have no GPU")
 	up.Flags().BoolVar(&opts.KVM, "kvm", true, "run the guests on KVM if this machine has it; otherwise they are emulated")
 	up.Flags().BoolVar(&opts.SELinux, "selinux", false, "have the guests enforce Debian's SELinux policy")
+	up.Flags().BoolVar(&opts.IOMMU, "iommu", false, "give the guests an IOMMU, and a PCI device for each card, which the kernel's own VFIO can take")
 
 	onNode := func(use, short string, act func(*lab.Node, context.Context) error) *cobra.Command {
 		return &cobra.Command{Use: use + " NAME", Short: short, Args: cobra.ExactArgs(1), RunE: func(cmd *cobra.Command, args []string) error {

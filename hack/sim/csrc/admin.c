@@ -138,7 +138,7 @@ static void show(const struct card *card)
 	printf("{\"MIGEnabled\":%s,\"Minor\":%u,\"ComputeMode\":%u,\"TimeSlice\":%u,\"Switched\":%s", card->mig == 1 ? "true" : "false",
 	       card->minor, card->compute_mode, card->time_slice, card->switched ? "true" : "false");
 	printf(",\"PowerLimit\":%u,\"LockedClock\":%u", card->power_limit, card->locked_clock);
-	printf(",\"Persistent\":%s", card->persistent ? "true" : "false");
+	printf(",\"ECCErrors\":%u,\"Persistent\":%s", card->ecc_errors, card->persistent ? "true" : "false");
 	printf(",\"Open\":%s", held_by_others(open_cards(), card->gpu) ? "true" : "false");
 	EACH(gi, card->gis)
 		if (gi->serial) {
