@@ -71,7 +71,8 @@ func mountsOf(t *testing.T, name string, pod corev1.PodSpec) (rows []string) {
 }
 
 func TestPodsHaveExactlyThePrivilegesMountsAndRightsInSECURITY(t *testing.T) {
-	manifests, err := render(t, "1.37.0", "openshift.scc=privileged", "monitoring.podMonitor=true", domainsOn)
+	manifests, err := render(t, "1.37.0", "openshift.scc=privileged", "monitoring.podMonitor=true", domainsOn,
+		"health.reset=true", "vfio.enabled=true", "vfio.rebind=true")
 	require.NoError(t, err)
 	var pods, mounts, rights []string
 	for document := range strings.SplitSeq(manifests, "\n---\n") {

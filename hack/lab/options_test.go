@@ -13,7 +13,7 @@ func TestImpossibleNodesAreRefusedByName(t *testing.T) {
 		"--nodes must be from 1 to 8, not 0":       {VM: true},
 		"--nodes must be from 1 to 8, not 9":       {VM: true, Nodes: 9},
 		"--nodes-without-gpus must be from 0 to 1": {VM: true, Nodes: 2, NodesWithoutGPUs: 2},
-		"--nodes and --selinux need --vm":          {Nodes: 2},
+		"--nodes, --selinux and --iommu need --vm": {Nodes: 2},
 		"--vm does not go with --runtime":          {VM: true, Nodes: 1, Runtime: "crio"},
 	} {
 		assert.ErrorContains(t, opts.checkGuests(), message)

@@ -50,6 +50,13 @@ func (n *imexNode) start(own string, nodes ...string) string {
 	return n.line()
 }
 
+// refusal is start for a daemon that exits, and only then gives up its session.
+func (n *imexNode) refusal(own string, nodes ...string) string {
+	line := n.start(own, nodes...)
+	require.Error(n.t, n.daemon.Wait())
+	return line
+}
+
 func (n *imexNode) line() string {
 	n.output.Scan()
 	return n.output.Text()
@@ -75,10 +82,10 @@ func (n *imexNode) ask(request string) string {
 func TestIMEXStandInIsAsStrictAsTheGuide(t *testing.T) {
 	const one, two = "127.3.0.1", "127.3.0.2"
 	a, b := newIMEXNode(t, sim.DefaultVersion), newIMEXNode(t, sim.DefaultVersion)
-	assert.Contains(t, a.start(one, one, "localhost"), "Invalid IP address localhost")
-	assert.Contains(t, a.start(one, two), "Cannot listen")
+	assert.Contains(t, a.refusal(one, one, "localhost"), "Invalid IP address localhost")
+	assert.Contains(t, a.refusal(one, two), "Cannot listen")
 	require.Equal(t, "Node 0 of 2 is ready", a.start(one, one, two))
-	assert.Contains(t, (&imexNode{Kernel: a.Kernel, t: t}).start(two, one, two), "session: it is in use")
+	assert.Contains(t, (&imexNode{Kernel: a.Kernel, t: t}).refusal(two, one, two), "session: it is in use")
 	handle := strings.TrimPrefix(a.ask("export 7 hello"), "0 ")
 
 	require.Equal(t, "Node 1 of 3 is ready", b.start(two, one, two, "127.3.0.3"))
