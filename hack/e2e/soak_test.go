@@ -136,6 +136,9 @@ func TestSoak(t *testing.T) {
 	s.checkAuditCommand(s.groups...)
 	s.daemons(0, 0)
 	assert.NotContains(t, s.ask("status"), "quarantine")
+	// Clearing forgets the GPU's last reset, after which a later test's fault would count as a relapse.
+	s.ask("quarantine", kernel.GPUs[0].UUID)
+	s.ask("clear", kernel.GPUs[0].UUID)
 	for i, gpu := range s.kernel().GPUs {
 		if rebinds {
 			gpu.Minor = s.state(i).Minor // Two cards that come back may swap theirs.
