@@ -114,6 +114,16 @@ func TestBoundGPUsArePassedThroughWithTheirMetadata(t *testing.T) {
 	assert.Equal(t, []string{gpus[2].PCIAddress}, s.addressesIn(vm, metadata.ResourceClaimTemplateFilePath(driverName, "vm", "gpu")))
 	s.says("GH100 [H100 SXM5 80GB] (VFIO)", "status")
 
+	t.Log("the last virtual machine outlives its claim")
+	release := s.linger(p)
+	s.forceDelete(p)
+	s.template("next", forVM(1, hasAddress(gpus[0])))
+	next := s.start(pod("next", container("main", stay, "next")))
+	s.event("next", "is still held by container main of pod "+s.namespace+"/pair")
+	assert.Empty(t, s.records(next, audit.Inject))
+	release()
+	s.gpus(next, "main")
+
 	t.Log("the group's minor changes, and the standby serves the restart")
 	restore := s.removeDriver()
 	require.NoError(t, kernel.Bind(gpus[2].PCIAddress, sim.VFIO))
