@@ -30,6 +30,9 @@ type VFIOUse struct {
 	MetadataPath string `json:"metadataPath"`
 }
 
+// VFIOProfile stands for a card that is passed through, where devices are counted by their profile.
+const VFIOProfile = "vfio"
+
 // IsVFIO reports whether a named device is a card that is passed through.
 func IsVFIO(device string) bool { return strings.HasSuffix(device, vfioSuffix) }
 

@@ -82,7 +82,7 @@ func (c Capacity) Collect(out chan<- prometheus.Metric) {
 // profileOf keeps a card for a virtual machine apart from the same card for a container.
 func profileOf(d device.Device) string {
 	if d.IsVFIO() {
-		return "vfio"
+		return device.VFIOProfile
 	}
 	return d.Partition.ProfileName()
 }

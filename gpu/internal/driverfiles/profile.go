@@ -1,12 +1,8 @@
 package driverfiles
 
 import (
-	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
-
-	"github.com/google/renameio/v2"
 
 	"github.com/gpugraft/gpugraft/gpu/internal/selinux"
 )
@@ -27,18 +23,5 @@ func Profile(parent string, minors []int) (string, error) {
 	// The format is not quite JSON: it has a hexadecimal number.
 	text := fmt.Sprintf(`{"profiles": [{"name": "container", "settings": ["EGLVisibleDGPUDevices", %#x]}], "rules": [{"pattern": [], "profile": "container"}]}`+"\n", mask)
 	path := filepath.Join(parent, "profiles", fmt.Sprintf("%x.conf", mask))
-	if stored, _ := os.ReadFile(path); string(stored) == text {
-		return path, nil
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return "", err
-	}
-	if err := renameio.WriteFile(path, []byte(text), 0o644, renameio.WithTempDir(filepath.Dir(path)), renameio.IgnoreUmask()); err != nil {
-		return "", err
-	}
-	// The tree beside it has met the same denial, and that was reported.
-	if err := selinux.Share(path, selinux.ReadOnly); !errors.Is(err, selinux.ErrDenied) {
-		return path, err
-	}
-	return path, nil
+	return path, selinux.WriteReadOnly(path, text, 0o755)
 }

@@ -95,6 +95,9 @@ func (n *Node) Clear(gpu device.GPU) error {
 	return err
 }
 
+// LetGoLimit is how long either instance's processes may take to leave a card.
+const LetGoLimit = 5 * time.Second
+
 // LetGo waits until this instance no longer has a card open, which has just become a spared one.
 func (n *Node) LetGo(ctx context.Context, card device.GPU) {
 	n.Cards.Changes.Notify()

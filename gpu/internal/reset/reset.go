@@ -19,9 +19,6 @@ import (
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
-// letGoLimit is how long either instance's processes may take to leave a card.
-const letGoLimit = 5 * time.Second
-
 // Resetter is safe for concurrent use, also beside another process's.
 type Resetter struct {
 	Node       *inventory.Node
@@ -59,15 +56,15 @@ func (r Resetter) Reset(ctx context.Context, card device.GPU, request device.Res
 	if a.card, err = a.snapshot.CardOf(card.Whole()); err != nil {
 		return err
 	}
-	inventory, _ := r.Node.Cards.Inventory()
-	if now, _ := inventory.Card(card.Name); a.Automatic && !now.AwaitsReset() {
+	present, _ := r.Node.Cards.Inventory()
+	if now, _ := present.Card(card.Name); a.Automatic && !now.AwaitsReset() {
 		return nil // An operator has come first.
 	}
 	if err := a.Unclaimed(); err != nil {
 		return err
 	}
 	// That ends its MPS daemon. What a broken card cannot undo, the reset does.
-	limited, cancel := context.WithTimeout(ctx, letGoLimit)
+	limited, cancel := context.WithTimeout(ctx, inventory.LetGoLimit)
 	defer cancel()
 	_ = r.Reconciler.Release(limited, []device.Use{{Device: a.card.Whole()}}, a.Demand)
 	if _, err := r.Node.NVML.Holders(a.snapshot, a.card); err != nil {
@@ -120,7 +117,7 @@ func (a attempt) run(ctx context.Context) error {
 
 // resetOnceLeft gives the other instance, in a rollout, the time to notice the quarantine.
 func (a attempt) resetOnceLeft(ctx context.Context) error {
-	leaving, cancel := context.WithTimeout(ctx, letGoLimit)
+	leaving, cancel := context.WithTimeout(ctx, inventory.LetGoLimit)
 	defer cancel()
 	a.Node.LetGo(leaving, a.card)
 	for {
@@ -128,7 +125,7 @@ func (a attempt) resetOnceLeft(ctx context.Context) error {
 		if !errors.Is(err, probe.ErrInUse) {
 			return err
 		}
-		if !deadline.Sleep(leaving, letGoLimit/5) {
+		if !deadline.Sleep(leaving, inventory.LetGoLimit/5) {
 			_, err = a.Node.NVML.Holders(a.snapshot, a.card)
 			return cmp.Or[error](err, &device.HeldError{})
 		}

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 
+	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 )
 
@@ -43,4 +45,22 @@ func Share(tree string, label Label) error {
 		}
 		return nil
 	})
+}
+
+// WriteReadOnly makes a file that any container with its mount can read, and its folder with the given mode.
+// A file with that text stays as it is. One with another is replaced, so a container keeps the text that it was started with.
+func WriteReadOnly(path, text string, folder fs.FileMode) error {
+	if stored, _ := os.ReadFile(path); string(stored) == text {
+		return nil
+	}
+	if err := os.MkdirAll(filepath.Dir(path), folder); err != nil {
+		return err
+	}
+	if err := renameio.WriteFile(path, []byte(text), 0o644, renameio.WithTempDir(filepath.Dir(path)), renameio.IgnoreUmask()); err != nil {
+		return err
+	}
+	if err := Share(path, ReadOnly); !errors.Is(err, ErrDenied) {
+		return err
+	}
+	return nil
 }

@@ -125,9 +125,9 @@ func (r reader) addDevice(node string, d *resourceapi.Device) {
 	c, profile := r.card(node, name), r.Text(d, "profile")
 	// A card that is passed through has another UUID and another product name, which serve only where it has no other form.
 	if c.Health = healthOf(d); device.IsVFIO(d.Name) {
-		profile = "vfio"
+		profile = device.VFIOProfile
 	}
-	if profile != "vfio" || c.UUID == "" {
+	if profile != device.VFIOProfile || c.UUID == "" {
 		c.UUID, c.Model = cmp.Or(r.Text(d, "parentUUID"), r.Text(d, "uuid")), r.Text(d, "productName")
 	}
 	memory, shares := d.Capacity["memory"], d.Capacity["shares"]

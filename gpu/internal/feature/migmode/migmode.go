@@ -22,8 +22,6 @@ const (
 	// linger is how long a switched card stays idle before it is switched
 	// back. The next claim is likely to want the same mode.
 	linger = 10 * time.Second
-	// letGoLimit is how long either instance's processes may take to leave a card.
-	letGoLimit = 5 * time.Second
 )
 
 // Feature is a reconcile.Feature and a reconcile.Preserver.
@@ -192,13 +190,13 @@ func (f *Feature) switchMode(ctx context.Context, s *inventory.Snapshot, card de
 	defer f.Node.Cards.Changes.Notify()
 	defer over()
 	defer f.Node.Cards.ReadMinors() // Even a switch that has failed may have moved it.
-	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), letGoLimit)
+	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), inventory.LetGoLimit)
 	defer cancel()
 	f.Node.LetGo(leaving, card)
 	// The other instance, in a rollout, notices by itself.
-	for end := time.Now().Add(letGoLimit); ; {
+	for end := time.Now().Add(inventory.LetGoLimit); ; {
 		_, err := f.Node.NVML.Ask(s, card, probe.Request{Op: probe.SetMIGMode, Value: mode})
-		if !errors.Is(err, probe.ErrInUse) || time.Now().After(end) || !deadline.Sleep(ctx, letGoLimit/10) {
+		if !errors.Is(err, probe.ErrInUse) || time.Now().After(end) || !deadline.Sleep(ctx, inventory.LetGoLimit/10) {
 			return err
 		}
 	}

@@ -3,14 +3,11 @@ package passthrough
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
-	"github.com/google/renameio/v2"
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/sirupsen/logrus"
 
@@ -118,20 +115,8 @@ func (f *Feature) Edit(built *device.Edits, uses []device.Use, container device.
 	return nil
 }
 
-// writeMetadata keeps one file for each card, which has one claim at a time. A container keeps the text that it was started with.
+// writeMetadata keeps one file for each card, which has one claim at a time.
 func (f *Feature) writeMetadata(use device.Use) (string, error) {
 	path := filepath.Join(f.RunDir, "vfio", use.Name+".json")
-	if stored, _ := os.ReadFile(path); string(stored) == use.VFIO.Metadata {
-		return path, nil
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return "", err
-	}
-	if err := renameio.WriteFile(path, []byte(use.VFIO.Metadata), 0o644, renameio.WithTempDir(filepath.Dir(path)), renameio.IgnoreUmask()); err != nil {
-		return "", err
-	}
-	if err := selinux.Share(path, selinux.ReadOnly); !errors.Is(err, selinux.ErrDenied) {
-		return path, err
-	}
-	return path, nil
+	return path, selinux.WriteReadOnly(path, use.VFIO.Metadata, 0o700)
 }

@@ -12,14 +12,12 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/gpugraft/gpugraft/gpu/internal/inventory"
 	"github.com/gpugraft/gpugraft/gpu/internal/journal"
 	"github.com/gpugraft/gpugraft/gpu/internal/kernel"
 	"github.com/gpugraft/gpugraft/internal/deadline"
 	"github.com/gpugraft/gpugraft/internal/device"
 )
-
-// letGoLimit is how long either instance's processes may take to leave a card.
-const letGoLimit = 5 * time.Second
 
 // card returns the GPU of a name as it is now, under whichever driver.
 func (f *Feature) card(name string) (device.GPU, error) {
@@ -98,14 +96,14 @@ func (f *Feature) awaitUnheld(ctx context.Context, card device.GPU) error {
 	if function := f.functionAt(card.PCIAddress); function.Driver() == "" || function.OnVFIO() {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, letGoLimit)
+	ctx, cancel := context.WithTimeout(ctx, inventory.LetGoLimit)
 	defer cancel()
 	for {
 		_, err := f.Node.NVML.Holders(f.Node.Cards.Snapshot(), card)
 		f.Node.LetGo(ctx, card)
 		if err == nil {
 			return nil
-		} else if !deadline.Sleep(ctx, letGoLimit/10) {
+		} else if !deadline.Sleep(ctx, inventory.LetGoLimit/10) {
 			return device.Transient(err)
 		}
 	}
@@ -158,7 +156,7 @@ func (f *Feature) giveBack(ctx context.Context, key journal.Key, entry journal.E
 func (f *Feature) reinstate(ctx context.Context, was device.GPU, entry journal.Entry) error {
 	limit := f.Limit
 	if now, _ := f.card(was.Name); now.Quarantine.Kind != "" {
-		limit = min(limit, letGoLimit) // It is tried again and again, and the other cards' changes wait behind it.
+		limit = min(limit, inventory.LetGoLimit) // It is tried again and again, and the other cards' changes wait behind it.
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
