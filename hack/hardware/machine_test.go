@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"context"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -17,7 +16,6 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/stretchr/testify/assert"
@@ -34,9 +32,12 @@ var prebuilt = flag.String("kit", "", "the absolute path of a kit to rehearse, i
 var kitDir string
 
 func TestMain(m *testing.M) {
-	if role := map[string]func([]string) error{"machine": enterMachine, "runtime": frontRuntime}[append(os.Args, "")[1]]; role != nil {
-		fmt.Fprintln(os.Stderr, role(os.Args[2:]))
-		os.Exit(1)
+	if role := map[string]func([]string) error{"machine": enterMachine, "runtime": frontRuntime, "hook": showProcess}[append(os.Args, "")[1]]; role != nil {
+		if err := role(os.Args[2:]); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
 	}
 	defer func() { _ = os.RemoveAll(kitDir) }()
 	m.Run()
@@ -79,6 +80,7 @@ func frontRuntime(args []string) error {
 		if err = errors.Join(err, json.Unmarshal(text, &spec)); err != nil {
 			return err
 		}
+		spec.Hooks = &specs.Hooks{CreateRuntime: []specs.Hook{{Path: os.Args[0], Args: []string{os.Args[0], "hook", args[1]}}}}
 		spec.Mounts = append(spec.Mounts, specs.Mount{Type: "bind", Source: args[1], Destination: sim.RootMount, Options: []string{"bind", "rw"}})
 		for fault := range strings.FieldsSeq(args[2]) {
 			spoil(&spec, args[1], fault)
@@ -91,6 +93,19 @@ func frontRuntime(args []string) error {
 		}
 	}
 	return unix.Exec(args[0], append([]string{args[0]}, args[3:]...), os.Environ())
+}
+
+// showProcess links a container's process into the simulated /proc before it runs, since a real kernel has it there before NVML can list it.
+func showProcess(args []string) error {
+	var state specs.State
+	if err := json.NewDecoder(os.Stdin).Decode(&state); err != nil {
+		return err
+	}
+	path := fmt.Sprintf("/proc/%d", state.Pid)
+	if err := os.Symlink(path, filepath.Join(args[0], path)); !errors.Is(err, os.ErrExist) {
+		return err
+	}
+	return nil
 }
 
 func spoil(spec *specs.Spec, root, fault string) {
@@ -146,22 +161,6 @@ func (m *machine) inject(target string, fault sim.Fault) {
 	require.NoError(m.t, m.Inject(target, fault))
 }
 
-// showProcesses links the processes of the next minute into the simulated /proc.
-func (m *machine) showProcesses() {
-	var linking sync.WaitGroup
-	ctx, cancel := context.WithTimeout(m.t.Context(), time.Minute)
-	m.t.Cleanup(func() { cancel(); linking.Wait() })
-	linking.Go(func() {
-		await(ctx, func() bool {
-			processes, _ := filepath.Glob("/proc/[0-9]*")
-			for _, path := range processes {
-				_ = os.Symlink(path, filepath.Join(m.Root, path))
-			}
-			return false
-		})
-	})
-}
-
 // report has each step's verdict and detail.
 type report map[string]string
 
@@ -199,8 +198,6 @@ func (m *machine) check(flags ...string) report {
 		switch line := lines.Text(); {
 		case line == "running a kernel with a bad pointer" && m.xid != 0:
 			require.NoError(t, m.RaiseXID(last, m.xid, false))
-		case line == "waiting for the figures of two containers":
-			m.showProcesses()
 		case m.onLine != nil:
 			m.onLine(line, cmd.Process)
 		}
