@@ -110,6 +110,14 @@ func beginMigration(t *testing.T) (scenario, guide) {
 	s.driver(old)
 	s.lands(map[string]string{lab.NodeName: "gpugraft"})
 	s.follow(page, "Move a node back")
+	// On 1.32 the slices are also away between the old pod's end and the new one's first offer, so their absence is not enough.
+	s.eventually(func(ctx context.Context) error {
+		pods, err := node.kube.CoreV1().Pods(lab.Namespace).List(ctx, driverPods)
+		if err == nil && len(pods.Items) > 0 {
+			err = fmt.Errorf("%s is still there", pods.Items[0].Name)
+		}
+		return err
+	})
 	s.offered(driverName, 0)
 	return s, page
 }
