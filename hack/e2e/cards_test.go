@@ -30,6 +30,9 @@ const partitionable = 34
 // soundShares is the first whose scheduler gives shares of more than a slice's first device.
 const soundShares = 35
 
+// sharesUseCounters is the first whose scheduler, as the lab builds it, keeps claims off the devices that overlap a shared one.
+const sharesUseCounters = 36
+
 // useGPUs gives the node other cards until the test ends, as by loading the module anew.
 func (s scenario) useGPUs(spec string, edits ...func(*sim.Kernel)) *sim.Kernel {
 	s.t.Helper()

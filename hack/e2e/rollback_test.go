@@ -82,7 +82,7 @@ func TestUpgradeFromTheReleaseAndRollbackDisturbNoContainer(t *testing.T) {
 			s.template("capped", withConfig(oneGPU(), powerConfig(300, 1200)))
 			capped, _ = s.run("capped", "capped")
 		}
-		if vm == nil && !node.VM {
+		if vm == nil && !node.VM && node.since(sharesUseCounters) {
 			s.template("vm", forVM(1))
 			vm, _ = s.run("vm", "vm")
 		}

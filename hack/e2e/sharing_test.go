@@ -264,6 +264,44 @@ func TestThreeNamespacesShareOneGPUsMemory(t *testing.T) {
 	assert.Equal(t, []string{gpu.UUID}, s.gpus(fifth(), "main"))
 }
 
+func TestSharedDeviceKeepsClaimsOffThoseThatOverlapIt(t *testing.T) {
+	need(t, partitionable, "consumable capacity")
+	s := begin(t)
+	s.undo(reinstall)
+	gpu := s.useGPUs("A100+MIG:1").GPUs[0]
+	s.upgrade("--wait", "--set=shares=4,mig.profiles={7g.40gb}")
+	s.shared(gpu, "shares") // One partition overlaps no other.
+	s.upgrade("--wait", "--set=shares=4,mig.profiles={7g.40gb,4g.20gb}")
+	assert.Equal(t, node.since(sharesUseCounters), s.offers(gpu, 2)[0].AllowMultipleAllocations != nil)
+	s.template("large", devices(partition("gpu", "7g.40gb")))
+	s.template("small", devices(partition("gpu", "4g.20gb")))
+	large, _ := s.run("large", "large")
+	small := s.unschedulable(pod("small", container("main", stay, "small")))
+	assert.Equal(t, !node.since(sharesUseCounters), strings.Contains(s.ask("status"), "are not offered in shares"))
+	s.delete(large)
+	assert.Len(t, s.gpus(small(), "main"), 1)
+}
+
+func TestSharedGPUIsNotGivenToAVM(t *testing.T) {
+	need(t, partitionable, "consumable capacity")
+	s := begin(t)
+	s.undo(reinstall)
+	kernel := s.useGPUs("H100:1")
+	s.withIOMMU(kernel)
+	s.upgrade("--wait", "--set=shares=4", rebindAllowed)
+	s.shared(kernel.GPUs[0], "shares")
+	s.template("vm", forVM(1))
+	share, _ := s.run("share", "gpu")
+	vm := s.unschedulable(pod("vm", container("main", stay, "vm")))
+	s.delete(share)
+	if !node.since(sharesUseCounters) {
+		s.event(lab.NodeName, "vfio.rebind does not go with shares")
+		s.upgrade("--wait", rebindAllowed)
+	}
+	assert.Len(t, s.gpus(vm(), "main"), 1)
+	assert.Equal(t, sim.VFIO, kernel.Driver(kernel.GPUs[0].PCIAddress))
+}
+
 // shared waits until a GPU is offered in shares of a capacity.
 func (s scenario) shared(gpu sim.GPU, capacity resourceapi.QualifiedName) {
 	s.t.Helper()

@@ -121,6 +121,7 @@ func TestSoak(t *testing.T) {
 	} else if s.shares = node.since(soundShares); s.shares {
 		s.upgrade(append(values, "--set=shares=memory")...)
 		s.shared(s.kernel().GPUs[0], "memory")
+		s.rebinds = rebinds && node.since(sharesUseCounters)
 		all["change the shares"] = s.changeShares(values)
 	}
 	s.churn(*soakDuration/3, all)

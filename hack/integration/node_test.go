@@ -57,6 +57,8 @@ type node struct {
 	kernel  *sim.Kernel
 	runtime *nritest.Runtime
 	client  *fake.Clientset
+	// offering is for the instances that are launched from now on.
+	offering claims.Offering
 	// registered holds the sockets that register has dealt with.
 	registered []os.FileInfo
 }
@@ -98,6 +100,7 @@ func (n *node) launch(id, nriSocket string) (driver *claims.Driver, stop func())
 	driver, err = claims.New(claims.Options{
 		DriverName: driverName, NodeName: "node", BootID: "boot", InstanceID: id, KubeletDir: n.dir, StateDir: filepath.Join(n.dir, "state"),
 		HostRoot: n.dir, Sysfs: os.DirFS(filepath.Join(n.kernel.Root, "sys")).(fs.ReadLinkFS), Client: n.client, GPUs: gpus, Log: log, Metrics: metrics,
+		Offering: n.offering,
 	})
 	require.NoError(n.t, err)
 	plugin := nri.New(nri.Options{

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpugraft/gpugraft/hack/sim"
 )
@@ -30,6 +32,33 @@ func TestD8IdleDriverWritesNothing(t *testing.T) {
 	// The scans were running all the while.
 	require.NoError(t, n.kernel.Inject("nvmlDeviceGetUUID.gpu1", sim.Fault{Error: sim.GPULost}))
 	n.eventually(func() bool { return len(n.published()) == 3 })
+}
+
+func TestOverlappingPartitionsHaveSharesOnlyWhereTheSchedulerCountsThem(t *testing.T) {
+	for kubelet, want := range map[string]bool{"v1.35.12": false, "v1.36.1": false, "v1.36.2-gke.1000": true, "v1.37.0": true, "unknown": false} {
+		t.Run(kubelet, func(t *testing.T) {
+			n := newNode(t, kubelet)
+			var err error
+			n.kernel.GPUs, err = sim.ParseGPUs("A100+MIG:1")
+			require.NoError(t, err)
+			require.NoError(t, n.kernel.Load())
+			n.offering.Shares = "4"
+			n.launch("pod", n.runtime.NRISocket)
+			var partition resourceapi.Device
+			n.eventually(func() bool {
+				list, err := n.client.ResourceV1().ResourceSlices().List(t.Context(), metav1.ListOptions{})
+				require.NoError(t, err)
+				for _, slice := range list.Items {
+					if slice.Spec.Driver == driverName && len(slice.Spec.Devices) > 0 {
+						partition = slice.Spec.Devices[0]
+					}
+				}
+				return partition.Name != ""
+			})
+			assert.Contains(t, partition.Name, "-mig-")
+			assert.Equal(t, want, partition.AllowMultipleAllocations != nil)
+		})
+	}
 }
 
 // On Azure a GPU hangs off the hypervisor's bus, in a PCI domain of its own and on no NUMA node.

@@ -29,11 +29,17 @@ const (
 	SeparateCounters
 )
 
-// Set is what the API server keeps of a ResourceSlice.
+// SharesUseCountersSince is the first release whose scheduler keeps claims off the devices that overlap a shared one.
+const SharesUseCountersSince = "1.36.2"
+
+// Set is what the API server keeps of a ResourceSlice, and what the scheduler makes of it.
 type Set struct {
 	Counters Counters
 	// Taints stands for device taints, and Shares for consumable capacity.
 	Taints, Shares bool
+	// SharesSkipCounters is set where a device that is allocated in shares consumes
+	// no counters. A dry run cannot tell that, so Detect leaves it to the caller.
+	SharesSkipCounters bool
 }
 
 // Detect stores nothing. It takes the right to create the node's slices.

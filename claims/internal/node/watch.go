@@ -40,11 +40,18 @@ func (w *Watch) Cordoned() bool {
 }
 
 // KubeletMinor returns 33 for a 1.33 kubelet, or 0 while that is not known.
-func (w *Watch) KubeletMinor() uint {
+func (w *Watch) KubeletMinor() uint { return w.kubeletVersion().Minor() }
+
+// KubeletAtLeast takes a release such as 1.36.2. It reports false while the kubelet's is not known.
+func (w *Watch) KubeletAtLeast(release string) bool {
+	return w.kubeletVersion().AtLeast(version.MustParseGeneric(release))
+}
+
+func (w *Watch) kubeletVersion() *version.Version {
 	if node := w.Get(); node != nil {
 		if v, err := version.ParseGeneric(node.Status.NodeInfo.KubeletVersion); err == nil {
-			return v.Minor()
+			return v
 		}
 	}
-	return 0
+	return version.MajorMinor(0, 0)
 }

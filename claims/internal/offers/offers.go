@@ -66,8 +66,7 @@ func (s State) Decide() (cards []Card) {
 			card.Devices, card.Counters = nil, nil
 		}
 		// The scheduler holds taints against admin access too, and counts it against a device's shares.
-		shared := s.Features.Shares && s.Settings.Shares != Shares{}
-		card.Monitored = !card.Excluded && !gpu.VFIO.Bound && (card.Monitored || troubled || shared || len(card.Devices) == 0)
+		card.Monitored = !card.Excluded && !gpu.VFIO.Bound && (card.Monitored || troubled || s.sharing() || len(card.Devices) == 0)
 		cards = append(cards, card)
 	}
 	s.spread(cards)

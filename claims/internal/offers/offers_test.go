@@ -30,6 +30,9 @@ func layout(t *testing.T, text string) []Layout {
 
 func TestWhatACardOffers(t *testing.T) {
 	off := func(_ *State, gpu *device.GPU) { gpu.MIG.Enabled = false }
+	skipping := func(s *State, profiles ...string) {
+		s.Features.SharesSkipCounters, s.Settings.Shares.Count, s.Settings.Profiles = true, 2, profiles
+	}
 	for name, test := range map[string]struct {
 		edit            func(*State, *device.GPU)
 		want, shortfall string
@@ -71,6 +74,40 @@ func TestWhatACardOffers(t *testing.T) {
 			off(s, g)
 			s.Settings.Shares.Count, s.Held = 2, map[string]Holding{card: {}}
 		}},
+		"partitions that overlap are in shares": {want: "4g-20gb-0* 7g-40gb-0* monitor", edit: func(s *State, _ *device.GPU) {
+			s.Settings.Shares.Count, s.Settings.Profiles = 2, []string{"4g.20gb", "7g.40gb"}
+		}},
+		"but not where shares skip counters": {want: "4g-20gb-0 7g-40gb-0 monitor", shortfall: "not offered in shares", edit: func(s *State, _ *device.GPU) {
+			skipping(s, "4g.20gb", "7g.40gb")
+		}},
+		"nor is a card that can be switched": {want: "whole 7g-40gb-0 monitor", shortfall: "not offered in shares", edit: func(s *State, g *device.GPU) {
+			off(s, g)
+			skipping(s, "7g.40gb")
+			g.MIG.Switchable, s.Settings.SwitchMode = true, true
+		}},
+		"nor are those that need the same engines": {shortfall: "not offered in shares", edit: func(s *State, _ *device.GPU) { skipping(s, "1g.5gb+me") },
+			want: "1g-5gb-me-0 1g-5gb-me-1 1g-5gb-me-2 1g-5gb-me-3 1g-5gb-me-6 1g-5gb-me-4 1g-5gb-me-5 monitor"},
+		"those that all fit at once are": {want: "3g-20gb-4* 3g-20gb-0* monitor", edit: func(s *State, _ *device.GPU) { skipping(s, "3g.20gb") }},
+		"and so is a hand-made one": {want: "3g-20gb-4* 3g-20gb-0 4g-20gb-0 monitor", shortfall: "not offered in shares", edit: func(s *State, g *device.GPU) {
+			skipping(s, "3g.20gb", "4g.20gb")
+			g.MIG.Instances = []device.Instance{instance("3g.20gb", 4, false)}
+		}},
+		"a share from an earlier release overlaps others": {want: "monitor", shortfall: "in shares, and it offers nothing", edit: func(s *State, _ *device.GPU) {
+			skipping(s)
+			s.Held = map[string]Holding{card + "-mig-1g-5gb-2": {AsShares: true}}
+		}},
+		"in shares and for a virtual machine": {want: "whole* vfio monitor", edit: func(s *State, g *device.GPU) { off(s, g); g.VFIO.UUID, s.Settings.Shares.Count = "id", 2 }},
+		"only in shares where those skip counters": {want: "whole* monitor", shortfall: "vfio.rebind does not go with shares", edit: func(s *State, g *device.GPU) {
+			off(s, g)
+			skipping(s)
+			g.VFIO.UUID = "id"
+		}},
+		"but a virtual machine that has it stays listed": {want: "whole* vfio monitor", edit: func(s *State, g *device.GPU) {
+			off(s, g)
+			skipping(s)
+			g.VFIO.UUID, s.Held = "id", map[string]Holding{card + "-vfio": {}}
+		}},
+		"and with no shares it is offered": {want: "whole vfio monitor", edit: func(s *State, g *device.GPU) { off(s, g); g.VFIO.UUID, s.Features.SharesSkipCounters = "id", true }},
 	} {
 		state := State{Inventory: migtest.Node(1), Features: modern}
 		test.edit(&state, &state.Inventory.Partitioned[0])

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/gpugraft/gpugraft/claims/internal/features"
+	"github.com/gpugraft/gpugraft/claims/internal/packing"
 	"github.com/gpugraft/gpugraft/internal/device"
 )
 
@@ -30,17 +32,41 @@ func (h Holding) With(a device.Assignment) Holding {
 // share never changes the terms of a device that is allocated. The scheduler does not count
 // shares against a whole allocation or the other way round, and more shares would make each one smaller.
 func (s State) share(c *Card) {
-	on := s.Features.Shares && s.Settings.Shares != Shares{}
+	const overlapping = "before Kubernetes " + features.SharesUseCountersSince + ", devices that overlap are not offered in shares"
 	for i, offered := range c.Devices {
 		holding, held := s.Held[offered.Name]
-		switch terms := cmp.Or(holding.Terms, s.Settings.Shares); {
-		case holding.AsShares && !on:
+		terms := cmp.Or(holding.Terms, s.Settings.Shares)
+		unsafe := s.Features.SharesSkipCounters && c.excludesOthers(offered)
+		switch {
+		case holding.AsShares && !s.sharing():
 			c.Devices, c.Counters, c.Shortfall = nil, nil, "shares are switched off, and it offers nothing until its last has gone"
 			return
-		case on && holding.AsShares == held && (c.MemoryBytes > 0 || !terms.ByMemory):
+		case holding.AsShares && unsafe:
+			c.Devices, c.Counters, c.Shortfall = nil, nil, overlapping+", and it offers nothing until its last has gone"
+			return
+		case !s.sharing():
+		case unsafe:
+			c.Shortfall = overlapping
+		case holding.AsShares == held && (c.MemoryBytes > 0 || !terms.ByMemory):
 			c.Devices[i].Shares = terms
 		}
 	}
+}
+
+func (s State) sharing() bool { return s.Features.Shares && s.Settings.Shares != Shares{} }
+
+// excludesOthers reports whether a device consumes a counter that does not suffice for all of the card's devices at once.
+func (c *Card) excludesOthers(offered Device) bool {
+	for name := range offered.Cost {
+		demand := 0
+		for _, other := range c.Devices {
+			demand += other.Cost[name]
+		}
+		if name != packing.Memory && demand > c.Counters[name] {
+			return true
+		}
+	}
+	return false
 }
 
 // spread puts the GPUs with the fewest counted shares out first, since those shares take

@@ -17,6 +17,8 @@ func (s State) addVFIO(c *Card) {
 	case c.VFIO.Bound:
 	case s.Features.Counters == features.NoCounters:
 		why = "vfio.rebind needs partitionable devices, which the cluster does not have"
+	case s.Features.SharesSkipCounters && s.sharing():
+		why = "before Kubernetes " + features.SharesUseCountersSince + ", vfio.rebind does not go with shares"
 	case len(c.MIG.HandMade()) > 0 && !held:
 		why = "it has hand-made partitions"
 	}

@@ -152,6 +152,8 @@ func (p *Publisher) detect(ctx context.Context, node *corev1.Node) error {
 	} else if err != nil {
 		return errors.Join(errors.New("cannot tell which features the API server has"), err)
 	}
+	// Control planes are upgraded before nodes, so the scheduler is at least as new as the kubelet.
+	found.SharesSkipCounters = !p.opts.State.Node.KubeletAtLeast(features.SharesUseCountersSince)
 	p.features, p.detected, p.detectedAt = found, true, node.Status.NodeInfo.KubeletVersion
 	for lack, lacking := range map[string]bool{
 		"The cluster has no partitionable devices (feature gate DRAPartitionableDevices), so MIG partitions come from layouts": found.Counters == features.NoCounters,
