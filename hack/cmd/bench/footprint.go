@@ -17,7 +17,7 @@ func (c *contender) usage() hollow.Usage {
 // rest lasts a minute, so that it takes in one routine scan of the GPUs.
 func (b *bench) rest(ctx context.Context) error {
 	const samples, interval = 12, 5 * time.Second
-	var memory, cpu results
+	var memory, anonymous, cpu results
 	drivers := b.drivers[:min(len(b.drivers), raised)]
 	var before []hollow.Usage
 	for _, c := range drivers {
@@ -28,7 +28,8 @@ func (b *bench) rest(ctx context.Context) error {
 			return ctx.Err()
 		}
 		for _, c := range drivers {
-			memory[c.place] = append(memory[c.place], c.usage().PSS)
+			now := c.usage()
+			memory[c.place], anonymous[c.place] = append(memory[c.place], now.PSS), append(anonymous[c.place], now.Anonymous)
 		}
 	}
 	for _, c := range drivers {
@@ -38,6 +39,8 @@ func (b *bench) rest(ctx context.Context) error {
 	memory.print("MiB")
 	figures.Line("of that, the standby", "%.1f MiB", hollow.UsageOf(drivers[ours].others[0]).PSS)
 	figures.AtMost("gpugraft / official", memory[ours], memory[official], 0.9)
+	figures.Heading("The anonymous part of that memory")
+	anonymous.print("MiB")
 	figures.Heading("CPU at rest, as the mean of a minute")
 	cpu.print("% of a core")
 	return nil

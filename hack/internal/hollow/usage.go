@@ -12,8 +12,8 @@ import (
 
 // Usage is what some processes take, with their children.
 type Usage struct {
-	// PSS is in MiB.
-	PSS float64
+	// PSS is in MiB. Anonymous is the part of it that no file backs, and that the kernel cannot drop.
+	PSS, Anonymous float64
 	// CPU counts ended children only to the 10 ms.
 	CPU       time.Duration
 	Processes int
@@ -26,7 +26,7 @@ const (
 	childSysTime  = 14
 )
 
-var pssLine = regexp.MustCompile(`(?m)^Pss: +(\d+) kB`)
+var pssLine = regexp.MustCompile(`(?ms)^Pss: +(\d+) kB.*^Pss_Anon: +(\d+) kB`)
 
 func readText(path ...string) string {
 	text, _ := os.ReadFile(filepath.Join(path...))
@@ -52,6 +52,7 @@ func UsageOf(processes ...*Process) (u Usage) {
 		if pss := pssLine.FindStringSubmatch(readText(dir, "smaps_rollup")); pss != nil {
 			u.Processes++
 			u.PSS += float64(integer(pss[1])) / 1024
+			u.Anonymous += float64(integer(pss[2])) / 1024
 		}
 		u.CPU += time.Duration(integer(fields[childUserTime])+integer(fields[childSysTime])) * 10 * time.Millisecond
 		threads, _ := filepath.Glob(filepath.Join(dir, "task/*/schedstat"))
