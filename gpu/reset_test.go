@@ -105,28 +105,28 @@ func TestResetEndsTheFaultAndKeepsTheSetupAndTheNeighbours(t *testing.T) {
 }
 
 func TestRecoveryActionFollowsTheDriverAndTheXID(t *testing.T) {
-	n := resettable(t, "H100:1").start()
-	n.holds(0)
 	for name, c := range map[string]struct {
-		raise func() error
+		raise func(*node) error
 		want  device.RecoveryAction
 	}{
-		"drain and reset":  {func() error { return n.SetRecoveryAction(0, 4) }, device.ResetGPU},
-		"node reboot":      {func() error { return n.SetRecoveryAction(0, 2) }, device.RebootNode},
-		"bus reset":        {func() error { return n.SetRecoveryAction(0, 6) }, device.RebootNode},
-		"an XID alone":     {func() error { return n.RaiseXID(0, 95, false) }, device.ResetGPU},
-		"off the bus":      {func() error { return n.RaiseXID(0, 79, false) }, device.RebootNode},
-		"an unknown XID":   {func() error { return n.RaiseXID(0, 999, false) }, ""},
-		"lost with no XID": {func() error { return n.Lose(0) }, ""},
+		"drain and reset":  {func(n *node) error { return n.SetRecoveryAction(0, 4) }, device.ResetGPU},
+		"node reboot":      {func(n *node) error { return n.SetRecoveryAction(0, 2) }, device.RebootNode},
+		"bus reset":        {func(n *node) error { return n.SetRecoveryAction(0, 6) }, device.RebootNode},
+		"an XID alone":     {func(n *node) error { return n.RaiseXID(0, 95, false) }, device.ResetGPU},
+		"off the bus":      {func(n *node) error { return n.RaiseXID(0, 79, false) }, device.RebootNode},
+		"an unknown XID":   {func(n *node) error { return n.RaiseXID(0, 999, false) }, ""},
+		"lost with no XID": {func(n *node) error { return n.Lose(0) }, ""},
 	} {
-		n.unwatched(watched)
-		require.NoError(t, c.raise())
-		card := n.first(name, func(card device.GPU) bool { return card.Fault.Kind != "" })
-		assert.Equal(t, c.want, card.RecoveryAction, name)
-		require.NoError(t, n.Kernel.Reset(0))
-		time.Sleep(3 * n.opts.ScanInterval)
-		require.NoError(t, n.Clear(card))
-		n.offers(1)
+		t.Run(name, func(t *testing.T) {
+			n := resettable(t, "H100:1").start()
+			n.holds(0)
+			n.unwatched(watched)
+			require.NoError(t, c.raise(n))
+			card := n.first("its fault", func(card device.GPU) bool { return card.Fault.Kind != "" })
+			assert.Equal(t, c.want, card.RecoveryAction)
+			require.NoError(t, errors.Join(n.Kernel.Reset(0), n.Clear(card)))
+			assert.Empty(t, n.first("its recovery", func(card device.GPU) bool { return card.Fault.Kind == "" }).RecoveryAction)
+		})
 	}
 }
 
