@@ -33,6 +33,9 @@ const soundShares = 35
 // sharesUseCounters is the first whose scheduler, as the lab builds it, keeps claims off the devices that overlap a shared one.
 const sharesUseCounters = 36
 
+// soundTemplates is the first whose controller manager, as the lab builds it, never loses a claim of a pod with several templates.
+const soundTemplates = 35
+
 // useGPUs gives the node other cards until the test ends, as by loading the module anew.
 func (s scenario) useGPUs(spec string, edits ...func(*sim.Kernel)) *sim.Kernel {
 	s.t.Helper()

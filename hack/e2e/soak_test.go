@@ -272,6 +272,9 @@ func (s *soak) claimants(ctx context.Context, w *workloads, serial int64, name, 
 		pods = append(pods, pod(name, container("main", script, "mps-part")))
 	case 7:
 		pods = append(pods, pod(name, container("main", script, "mps"), container("b", script, "sliced")))
+		if !node.since(soundTemplates) {
+			pods = []*corev1.Pod{pod(name, container("main", script, "mps")), pod(name+"-too", container("main", script, "sliced"))}
+		}
 	case 8:
 		template := map[bool]string{true: "share", false: "sliced"}[s.shares]
 		pods = append(pods, pod(name, container("main", script, template)), pod(name+"-too", container("main", script, template)))
