@@ -196,6 +196,34 @@ func TestRebindThatHangsQuarantinesItsGPUAloneAndIsUndoneWhenItEnds(t *testing.T
 	assert.NotEmpty(t, n.offers(2).GPUs[0].Quarantine)
 }
 
+func TestReturningGPUIsQuarantinedForNotAnsweringButNotForACallerThatLeaves(t *testing.T) {
+	n := withIOMMU(t, "H100:2", true)
+	n.opts.ProbeTimeout = 20 * time.Second
+	card := n.start().offers(2).GPUs[0]
+	// giveBack releases the card while NVML does not answer for it.
+	giveBack := func(leave bool) error {
+		uses, err := n.Prepare(t.Context(), passing(card, device.VFIOUse{}))
+		require.NoError(t, errors.Join(err, n.Inject("nvmlDeviceGetUUID.gpu0", sim.Fault{Error: sim.Unknown})))
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		released := make(chan error, 1)
+		go func() { released <- n.Release(ctx, uses, nobody) }()
+		require.Eventually(t, func() bool { return n.Driver(card.PCIAddress) == sim.NVIDIA }, time.Minute, 10*time.Millisecond)
+		if leave {
+			cancel()
+		}
+		err = <-released
+		require.NoError(t, n.Inject("nvmlDeviceGetUUID.gpu0", sim.Fault{}))
+		require.EventuallyWithT(t, func(t *assert.CollectT) { assert.NoError(t, n.Collect(n.t.Context(), nobody)) }, time.Minute, 100*time.Millisecond)
+		return err
+	}
+
+	require.ErrorIs(t, giveBack(true), device.ErrPassing)
+	assert.Empty(t, n.offers(2).GPUs[0].Quarantine)
+	require.ErrorContains(t, giveBack(false), "NVML does not list it")
+	assert.NotEmpty(t, n.offers(2).GPUs[0].Quarantine)
+}
+
 func TestCrashBetweenUnbindAndBindIsFinishedOrUndone(t *testing.T) {
 	for _, damaged := range []bool{false, true} {
 		t.Run(fmt.Sprint("damaged entry: ", damaged), func(t *testing.T) {

@@ -158,17 +158,22 @@ func (f *Feature) reinstate(ctx context.Context, was device.GPU, entry journal.E
 	if now, _ := f.card(was.Name); now.Quarantine.Kind != "" {
 		limit = min(limit, inventory.LetGoLimit) // It is tried again and again, and the other cards' changes wait behind it.
 	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	unlisted := errors.New("NVML does not list it")
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, unlisted)
 	defer cancel()
 	began := time.Now()
 	f.Node.Scanner.Rescan()
 	for {
 		s := f.Node.Cards.Snapshot()
 		card, answers := s.ScannedSince(was.Name, began)
-		if !answers && deadline.Sleep(ctx, 50*time.Millisecond) {
+		switch {
+		case answers:
+		case deadline.Sleep(ctx, 50*time.Millisecond):
 			continue
-		} else if !answers {
-			return f.quarantine(was, errors.New("NVML does not list it"))
+		case errors.Is(context.Cause(ctx), unlisted):
+			return f.quarantine(was, unlisted)
+		default: // The caller has left, as in a rollout, which says nothing of the card.
+			return device.Transient(fmt.Errorf("wait for NVML to list it: %w", ctx.Err()))
 		}
 		defer f.Node.Scanner.Rescan()
 		if entry.Persistent {
