@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -107,7 +108,7 @@ func (b *bench) summon(ctx context.Context) error {
 	if err = errors.Join(err, standbyErr, b.enter(ctx, c)); err != nil || b.peer == "" {
 		return err
 	}
-	return errors.Join(makeDeviceNodes(c.Kernel), b.summonPeer(ctx, "official"), b.summonPeer(ctx, "raised", "--kube-api-qps=10000", "--kube-api-burst=10000"))
+	return errors.Join(makeDeviceNodes(c.Kernel), keepDeviceFiles(), b.summonPeer(ctx, "official"), b.summonPeer(ctx, "raised", "--kube-api-qps=10000", "--kube-api-burst=10000"))
 }
 
 func (b *bench) summonPeer(ctx context.Context, name string, flags ...string) error {
@@ -154,6 +155,17 @@ func makeDeviceNodes(kernel *sim.Kernel) (err error) {
 	add("nvidia-uvm", kernel.UVMMajor, 0)
 	add("nvidia-uvm-tools", kernel.UVMMajor, 1)
 	return err
+}
+
+// keepDeviceFiles sets the module's option NVreg_ModifyDeviceFiles=0. Otherwise the peer's
+// hook mounts a copy of these parameters over a file that no container in the lab has.
+func keepDeviceFiles() error {
+	const path = lab.SimHome + "/proc/driver/nvidia/params"
+	params, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, bytes.Replace(params, []byte("ModifyDeviceFiles: 1"), []byte("ModifyDeviceFiles: 0"), 1), 0o644)
 }
 
 func (b *bench) dismiss() {
